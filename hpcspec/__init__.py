@@ -1,0 +1,30 @@
+"""MPI-parallel spectral data analysis on PETSc and SLEPc."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `hpcspec --help` starts neither MPI nor NumPy.
+_EXPORTS = {
+    "CMSE": "hpcspec.reduce.cmse",
+    "ConvergenceError": "hpcspec.parallel.errors",
+    "DataWarning": "hpcspec.parallel.errors",
+    "InputError": "hpcspec.parallel.errors",
+    "LaplacianEigenmap": "hpcspec.reduce.eigenmap",
+    "SpectralClustering": "hpcspec.cluster.spectral",
+    "gather_rows": "hpcspec.parallel.rows",
+    "local_rows": "hpcspec.parallel.rows",
+    "read": "hpcspec.io",
+}
+__all__ = sorted(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'hpcspec' has no attribute {name!r}")
+    return getattr(import_module(_EXPORTS[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""What all estimators share: the base class and input checks."""

@@ -1,0 +1,124 @@
+"""Checks of the rows that each rank passes to an estimator."""
+
+from __future__ import annotations
+
+import hashlib
+import sys
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from mpi4py import MPI
+
+from hpcspec.parallel.errors import InputError, raise_together, together
+from hpcspec.parallel.rows import RowLayout
+
+Matrix = np.ndarray | sp.csr_array
+
+
+def _as_matrix(X: Any, name: str) -> Matrix:
+    petsc = sys.modules.get("petsc4py.PETSc")
+    if petsc is not None and isinstance(X, petsc.Mat):
+        from hpcspec.linalg.petsc import rows_of
+
+        X = rows_of(X)
+    try:
+        matrix = X if sp.issparse(X) else np.asarray(X)
+        if matrix.dtype.kind not in "biufc":
+            matrix = matrix.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers in rows of equal length: {error}") from None
+    if matrix.dtype.kind == "c":
+        raise InputError(f"{name} is complex; only real numbers are supported")
+    if matrix.shape == (0,):
+        return np.empty((0, 0))
+    if matrix.ndim != 2:
+        hint = "; use reshape(-1, 1) for a single feature" if matrix.ndim == 1 else ""
+        raise InputError(f"{name} must have one row per sample, but has shape {matrix.shape}{hint}")
+    return _canonical(matrix, name) if sp.issparse(matrix) else matrix
+
+
+def _canonical(X: Any, name: str) -> sp.csr_array:
+    rows = sp.csr_array(X)
+    try:
+        rows.check_format(full_check=True)  # Kernels index with these arrays unchecked.
+    except ValueError as error:
+        raise InputError(f"{name} is not a valid sparse matrix: {error}") from None
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
+
+
+def entry_position(X: Matrix, index: int) -> tuple[int, int]:
+    """The local row and the column of the stored entry number `index`."""
+    if isinstance(X, np.ndarray):
+        return divmod(int(index), X.shape[1])
+    return int(np.searchsorted(X.indptr, index, side="right")) - 1, int(X.indices[index])
+
+
+def _first_non_finite(X: Matrix, start: int, name: str) -> str | None:
+    values = X.reshape(-1) if isinstance(X, np.ndarray) else X.data
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(values @ values):  # One BLAS pass clears nearly every input.
+            return None
+    finite = np.isfinite(values)
+    if finite.all():
+        return None
+    index = int(finite.argmin())
+    row, column = entry_position(X, index)
+    found = "NaN" if np.isnan(values[index]) else "an infinite value"
+    return f"{name} has {found} at row {start + row}, column {column} (counting from 0)"
+
+
+def _digest(X: Matrix) -> bytes:
+    digest = hashlib.sha1()
+    for part in [X] if isinstance(X, np.ndarray) else [X.indptr, X.indices, X.data]:
+        digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8))
+    return digest.digest()
+
+
+def _refuse_copies(comm: MPI.Comm, X: Matrix, name: str) -> None:
+    """Raise if every rank passed the same rows, which would count each sample several times."""
+    if comm.size == 1 or len(set(comm.allgather((X.shape, _digest(X[:16]))))) > 1:
+        return
+    if len(set(comm.allgather(_digest(X)))) > 1:
+        return
+    if _digest(X[1:]) != _digest(X[:-1]):  # At least two distinct rows.
+        raise InputError(
+            f"every rank passed the same {X.shape[0]} rows as {name}; each must pass only its "
+            f"own share, for example hpcspec.local_rows({name})"
+        )
+
+
+def check_rows(
+    comm: MPI.Intracomm, X: Any, *, name: str = "X", fitting: bool = True
+) -> tuple[Matrix, RowLayout]:
+    """This rank's rows as a finite C-ordered array or canonical CSR, and their layout. Collective.
+
+    All ranks come out with one width, one kind (sparse if any rank's is) and one type:
+    float32 where that loses nothing, else float64. The caller's arrays are never modified.
+    """
+    with together(comm):
+        rows = _as_matrix(X, name)
+    forms = comm.allgather((*rows.shape, rows.dtype, sp.issparse(rows)))
+    filled = [form for form in forms if form[0]] or [max(forms, key=lambda form: form[1])]
+    widths = sorted({form[1] for form in filled})
+    if len(widths) > 1:
+        raise InputError(f"{name} has {widths[0]} columns on one rank and {widths[-1]} on another")
+    layout = RowLayout.of(comm, rows.shape[0])
+    if fitting and not (layout.n and widths[0]):
+        raise InputError(f"{name} is empty: it has {layout.n} rows and {widths[0]} columns")
+
+    narrow = all(np.can_cast(form[2], np.float32) for form in filled)
+    dtype = np.float32 if narrow else np.float64
+    if not layout.n_local:
+        rows = np.empty((0, widths[0]), dtype)
+    if any(form[3] for form in filled):
+        rows = sp.csr_array(rows.astype(dtype, copy=False))
+    else:
+        rows = np.ascontiguousarray(rows, dtype)
+    raise_together(comm, _first_non_finite(rows, layout.start, name))
+    if fitting:
+        _refuse_copies(comm, rows, name)
+    return rows, layout

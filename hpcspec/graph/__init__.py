@@ -1,0 +1,1 @@
+"""Neighbour search, edge weights and connected components."""

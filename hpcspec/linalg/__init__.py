@@ -1,0 +1,1 @@
+"""Distributed linear algebra: PETSc matrices, the eigensolver and k-means."""

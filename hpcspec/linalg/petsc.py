@@ -1,0 +1,71 @@
+"""Starting PETSc and SLEPc, and moving CSR rows into and out of PETSc matrices."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+import petsc4py
+import scipy.sparse as sp
+from mpi4py import MPI
+
+from hpcspec.parallel.errors import InputError, raise_together
+from hpcspec.parallel.rows import RowLayout
+
+if "petsc4py.PETSc" not in sys.modules:
+    # PETSc's handlers would turn a closed pipe into a crash report. It is given no command line
+    # and reads PETSC_OPTIONS; the world is fixed so that a subcommunicator may get here alone.
+    petsc4py.init(["hpcspec", "-no_signal_handler"], comm=MPI.COMM_SELF)
+
+from petsc4py import PETSc
+from slepc4py import SLEPc
+
+__all__ = ["PETSc", "SLEPc", "check_index_range", "petsc_matrix", "rows_of"]
+
+
+def check_index_range(comm: MPI.Comm, n: int, nonzeros_local: int) -> None:
+    """Refuse sizes that PETSc's index type would wrap, before any allocation. Collective."""
+    limit = int(np.iinfo(PETSc.IntType).max)
+    wide_build = "a PETSc built with 64-bit indices"
+    problem = None
+    if n > limit:
+        problem = f"{n:,} rows exceed this PETSc's limit of {limit:,}; use {wide_build}"
+    elif nonzeros_local > limit:
+        problem = (
+            f"one rank would hold {nonzeros_local:,} non-zeros, above this PETSc's limit of "
+            f"{limit:,} per rank; use more ranks or {wide_build}"
+        )
+    raise_together(comm, problem)
+
+
+def petsc_matrix(rows: sp.csr_array, layout: RowLayout) -> Any:
+    """A square AIJ matrix from this rank's rows. Collective; the caller destroys it."""
+    if np.dtype(PETSc.ScalarType) != np.float64:
+        raise InputError(
+            f"this PETSc computes in {np.dtype(PETSc.ScalarType)}; "
+            "hpcspec needs a real, double-precision build"
+        )
+    check_index_range(layout.comm, layout.n, rows.nnz)
+    if not rows.has_sorted_indices:
+        rows = rows.sorted_indices()
+    csr = (
+        rows.indptr.astype(PETSc.IntType, copy=False),
+        rows.indices.astype(PETSc.IntType, copy=False),
+        rows.data.astype(np.float64, copy=False),
+    )
+    size = (layout.n_local, layout.n)
+    return PETSc.Mat().createAIJ(size=(size, size), csr=csr, comm=layout.comm)
+
+
+def rows_of(matrix: Any) -> sp.csr_array | np.ndarray:
+    """A copy of this rank's rows of an assembled AIJ or dense PETSc matrix."""
+    kind = matrix.getType()
+    if not matrix.isAssembled():
+        raise InputError("the PETSc matrix is not assembled; call its assemble() first")
+    if "dense" in kind:
+        return np.array(matrix.getDenseArray())
+    if "aij" not in kind or "sbaij" in kind:
+        raise InputError(f"a PETSc matrix of type {kind} does not hold whole rows; convert to AIJ")
+    indptr, indices, data = matrix.getValuesCSR()
+    return sp.csr_array((data, indices, indptr), shape=(len(indptr) - 1, matrix.getSize()[1]))

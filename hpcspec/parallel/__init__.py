@@ -1,0 +1,1 @@
+"""Row ownership, exchanges, the process grid, shared failure, random numbers and threads."""

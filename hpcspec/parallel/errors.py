@@ -1,0 +1,62 @@
+"""Failing together: bad input raises on every rank, anything else ends the whole job."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import TracebackType
+
+from mpi4py import MPI
+
+
+class InputError(ValueError):
+    """The data or an option is at fault. Raised on every rank with the same message."""
+
+
+class ConvergenceError(RuntimeError):
+    """A solver did not reach its tolerance. Raised on every rank with the same message."""
+
+
+class DataWarning(UserWarning):
+    """The result is valid, but something in the data deserves a look."""
+
+
+def raise_together(comm: MPI.Comm, problem: str | None) -> None:
+    """Raise the lowest rank's `problem`, if any rank has one, on all ranks. Collective."""
+    first = comm.allreduce(comm.size if problem is None else comm.rank, op=MPI.MIN)
+    if first < comm.size:
+        raise InputError(comm.bcast(problem, root=first))
+
+
+@contextmanager
+def together(comm: MPI.Comm) -> Iterator[None]:
+    """Spread an InputError from any rank to all. Collective; the body must not communicate."""
+    problem = None
+    try:
+        yield
+    except InputError as error:
+        problem = str(error)
+    raise_together(comm, problem)
+
+
+class _AbortingHook:
+    def __init__(self) -> None:
+        self.previous = sys.excepthook
+
+    def __call__(
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        try:
+            self.previous(kind, error, trace)
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            if not MPI.Is_finalized():
+                MPI.COMM_WORLD.Abort(2 if issubclass(kind, InputError) else 1)
+
+
+def abort_on_uncaught_exception() -> None:
+    """Chain a `sys.excepthook` that ends the job, as the other ranks would wait for ever."""
+    if MPI.COMM_WORLD.size > 1 and not isinstance(sys.excepthook, _AbortingHook):
+        sys.excepthook = _AbortingHook()

@@ -1,0 +1,149 @@
+"""Exchanges of array rows between ranks, as buffers and in messages of bounded size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import scipy.sparse as sp
+from mpi4py import MPI
+
+# MPI counts are 32-bit, so longer transfers go in pieces.
+MAX_MESSAGE_BYTES = 1 << 30
+
+Transfers = Iterable[tuple[int, np.ndarray]]
+
+
+def offsets_of(counts: np.ndarray | list[int]) -> np.ndarray:
+    """Where each of the consecutive runs of `counts` items starts, then their total."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def _messages(array: np.ndarray) -> Iterator[np.ndarray]:
+    if not array.flags.c_contiguous:
+        raise ValueError("only contiguous arrays can be transferred")
+    raw = array.reshape(-1).view(np.uint8)
+    for start in range(0, len(raw), MAX_MESSAGE_BYTES):
+        yield raw[start : start + MAX_MESSAGE_BYTES]
+
+
+def transfer(comm: MPI.Comm, sends: Transfers, receives: Transfers) -> None:
+    """Send and fill the (rank, contiguous array) pairs. Only the ranks named take part."""
+    requests = [comm.Irecv(part, rank) for rank, array in receives for part in _messages(array)]
+    requests += [comm.Isend(part, rank) for rank, array in sends for part in _messages(array)]
+    MPI.Request.Waitall(requests)
+
+
+def _runs(array: np.ndarray, counts: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    offsets = offsets_of(counts)
+    return [(int(r), array[offsets[r] : offsets[r + 1]]) for r in np.flatnonzero(counts)]
+
+
+def swap_counts(comm: MPI.Comm, send_counts: np.ndarray) -> np.ndarray:
+    """Tell every rank how much it will get from this one. Collective."""
+    receive_counts = np.empty(comm.size, np.int64)
+    comm.Alltoall(np.ascontiguousarray(send_counts, np.int64), receive_counts)
+    return receive_counts
+
+
+def swap_rows(
+    comm: MPI.Comm, rows: np.ndarray, send_counts: np.ndarray, receive_counts: np.ndarray
+) -> np.ndarray:
+    """Send consecutive runs of `rows` to the ranks in turn; return what arrives, by rank."""
+    rows = np.ascontiguousarray(rows)
+    if comm.size == 1:
+        return rows
+    received = np.empty((int(receive_counts.sum()), *rows.shape[1:]), rows.dtype)
+    transfer(comm, _runs(rows, send_counts), _runs(received, receive_counts))
+    return received
+
+
+def swap_sparse_rows(
+    comm: MPI.Comm, rows: sp.csr_array, send_counts: np.ndarray, receive_counts: np.ndarray
+) -> sp.csr_array:
+    """`swap_rows` for CSR rows."""
+    lengths = swap_rows(comm, np.diff(rows.indptr).astype(np.int64), send_counts, receive_counts)
+    indptr = offsets_of(lengths)
+    sent = np.diff(rows.indptr[offsets_of(send_counts)])
+    arriving = np.diff(indptr[offsets_of(receive_counts)])
+    columns = rows.indices.astype(index_type(rows.shape[1]), copy=False)
+    return csr_from_parts(
+        swap_rows(comm, rows.data, sent, arriving),
+        swap_rows(comm, columns, sent, arriving),
+        indptr,
+        rows.shape[1],
+    )
+
+
+def index_type(largest: int) -> type[np.signedinteger]:
+    """The narrower of int32 and int64 that holds `largest`."""
+    return np.int32 if largest <= np.iinfo(np.int32).max else np.int64
+
+
+def csr_from_parts(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, n_columns: int
+) -> sp.csr_array:
+    """A CSR array with the narrowest index type; SciPy would widen both to the wider one."""
+    kind = index_type(max(n_columns, len(data)))
+    parts = (data, indices.astype(kind, copy=False), indptr.astype(kind, copy=False))
+    return sp.csr_array(parts, shape=(len(indptr) - 1, n_columns))
+
+
+def all_rows(comm: MPI.Comm, rows: np.ndarray) -> np.ndarray:
+    """Every rank's rows, in rank order, on every rank. Collective; the types must agree."""
+    rows = np.ascontiguousarray(rows)
+    counts = np.array(comm.allgather(len(rows)))
+    whole = np.empty((int(counts.sum()), *rows.shape[1:]), rows.dtype)
+    if whole.nbytes > MAX_MESSAGE_BYTES:
+        transfer(comm, [(rank, rows) for rank in range(comm.size)], _runs(whole, counts))
+    elif whole.nbytes:
+        byte_counts = (counts * (whole.nbytes // len(whole))).tolist()
+        comm.Allgatherv(
+            rows.reshape(-1).view(np.uint8), (whole.reshape(-1).view(np.uint8), byte_counts)
+        )
+    return whole
+
+
+def reduced(comm: MPI.Comm, values: np.ndarray, op: MPI.Op = MPI.SUM) -> np.ndarray:
+    """The elementwise sum (or `op`) of `values` over the ranks. Collective."""
+    result = np.array(values, order="C")
+    comm.Allreduce(MPI.IN_PLACE, result, op)
+    return result
+
+
+class Route:
+    """A plan that sends row i to rank `destinations[i]`, and answers back again. Collective.
+
+    Rows arrive ordered by source rank, and in their order there.
+    """
+
+    def __init__(self, comm: MPI.Comm, destinations: np.ndarray) -> None:
+        self.comm = comm
+        self.send_counts = np.bincount(destinations, minlength=comm.size)
+        self.receive_counts = swap_counts(comm, self.send_counts)
+        self._order: np.ndarray | None = None
+        if (destinations[1:] < destinations[:-1]).any():
+            # NumPy sorts 8- and 16-bit keys by radix.
+            keys = destinations.astype(np.min_scalar_type(comm.size))
+            self._order = np.argsort(keys, kind="stable")
+
+    def send(self, rows: np.ndarray) -> np.ndarray:
+        if self._order is not None:
+            rows = rows.take(self._order, axis=0)
+        return swap_rows(self.comm, rows, self.send_counts, self.receive_counts)
+
+    def send_sparse(self, rows: sp.csr_array) -> sp.csr_array:
+        if self._order is not None:
+            rows = rows[self._order]
+        return swap_sparse_rows(self.comm, rows, self.send_counts, self.receive_counts)
+
+    def reply(self, answers: np.ndarray) -> np.ndarray:
+        """Return one answer per received row to its sender, in the order the rows were given."""
+        returned = swap_rows(self.comm, answers, self.receive_counts, self.send_counts)
+        if self._order is None:
+            return returned
+        ordered = np.empty_like(returned)
+        ordered[self._order] = returned
+        return ordered

@@ -1,0 +1,32 @@
+"""The one place where numba kernels are declared."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def _compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    try:
+        return numba.njit(cache=True, **_OPTIONS, **options)(function)
+    except RuntimeError:  # No cache folder is writable, so every process compiles for itself.
+        return numba.njit(**_OPTIONS, **options)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile on first use, and keep the machine code on disk."""
+    return _compiled(function)
+
+
+def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A `kernel` whose sums the compiler may reorder in order to vectorise them."""
+    return _compiled(function, fastmath={"reassoc", "contract", "nsz"})
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A helper for kernels, pasted into its callers so that passing arrays costs nothing."""
+    return numba.njit(inline="always", **_OPTIONS)(function)

@@ -1,0 +1,46 @@
+"""The evidence of a run: stage times, solver facts and warnings."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mpi4py import MPI
+
+from hpcspec.parallel.errors import DataWarning
+from hpcspec.parallel.threads import thread_count
+
+logger = logging.getLogger("hpcspec")
+
+
+class Report:
+    """Collects `facts`: plain JSON values that are the same on every rank."""
+
+    def __init__(self, comm: MPI.Comm) -> None:
+        self.comm = comm
+        self.facts: dict[str, Any] = {
+            "ranks": comm.size,
+            "threads": comm.allreduce(thread_count(), op=MPI.MAX),
+            "seconds": {},
+            "warnings": [],
+        }
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Add the slowest rank's time for the body to the stage `name`. Collective."""
+        started = MPI.Wtime()
+        yield
+        elapsed = self.comm.allreduce(MPI.Wtime() - started, op=MPI.MAX)
+        seconds = self.facts["seconds"]
+        seconds[name] = seconds.get(name, 0.0) + elapsed
+        if self.comm.rank == 0:
+            logger.info("%s: %.2f s", name, elapsed)
+
+    def warn(self, message: str) -> None:
+        """Record a warning on every rank, and show it on the first."""
+        self.facts["warnings"].append(message)
+        if self.comm.rank == 0:
+            warnings.warn(message, DataWarning, stacklevel=2)

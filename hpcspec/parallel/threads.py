@@ -1,0 +1,63 @@
+"""Thread limits: ranks times threads must fit the cores that a host allows."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import AbstractContextManager
+from functools import lru_cache
+
+from mpi4py import MPI
+from threadpoolctl import ThreadpoolController
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+)
+# A subcommunicator cannot see the job's other ranks on this host, but launchers say how many.
+_RANKS_ON_HOST_VARIABLES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+
+
+@lru_cache(maxsize=1)
+def _scan_pools(_modules_loaded: int) -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def _pools() -> ThreadpoolController:
+    # A scan takes milliseconds, and only an import can load another pool.
+    return _scan_pools(len(sys.modules))
+
+
+def cores_per_rank(comm: MPI.Intracomm) -> int:
+    """This rank's share of the cores that the ranks on its host may use. Collective."""
+    if hasattr(os, "sched_getaffinity"):
+        mine = os.sched_getaffinity(0)
+    else:
+        mine = set(range(os.cpu_count() or 1))
+    host = comm.Split_type(MPI.COMM_TYPE_SHARED)
+    allowed = host.allgather(mine)
+    host.Free()
+    launched = max(int(os.environ.get(name, 0)) for name in _RANKS_ON_HOST_VARIABLES)
+    ranks = max(len(allowed), launched)
+    return max(1, min(len(mine), len(set().union(*allowed)) // ranks))
+
+
+def limit_threads(cores: int) -> None:
+    """Lower every thread pool to `cores`, unless the user has set a thread variable."""
+    if any(os.environ.get(name) for name in _THREAD_VARIABLES):
+        return
+    for pool in _pools().lib_controllers:
+        if pool.num_threads > cores:
+            pool.set_num_threads(cores)
+
+
+def thread_count() -> int:
+    """The size of this rank's largest BLAS thread pool."""
+    return max((pool["num_threads"] for pool in _pools().select(user_api="blas").info()), default=1)
+
+
+def one_thread() -> AbstractContextManager[object]:
+    """A context for work whose rounding must not depend on the cores that a rank was given."""
+    return _pools().limit(limits=1)
