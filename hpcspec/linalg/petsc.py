@@ -13,19 +13,30 @@ from mpi4py import MPI
 from hpcspec.parallel.errors import InputError, raise_together
 from hpcspec.parallel.rows import RowLayout
 
-if "petsc4py.PETSc" not in sys.modules:
-    # PETSc's handlers would turn a closed pipe into a crash report. It is given no command line
-    # and reads PETSC_OPTIONS; the world is fixed so that a subcommunicator may get here alone.
-    petsc4py.init(["hpcspec", "-no_signal_handler"], comm=MPI.COMM_SELF)
 
-from petsc4py import PETSc
-from slepc4py import SLEPc
+def load_petsc(comm: MPI.Comm) -> tuple[Any, Any]:
+    """The PETSc and SLEPc modules, started if nobody has started them. Collective."""
+    started = "petsc4py.PETSc" in sys.modules
+    # Starting is collective over PETSc's world, so that can be MPI's only if all ranks are here.
+    all_here = comm.allreduce(int(not started)) == MPI.COMM_WORLD.size
+    if not started:
+        # PETSc's signal handlers would turn a closed pipe into a crash report.
+        world = MPI.COMM_WORLD if all_here else MPI.COMM_SELF
+        petsc4py.init(["hpcspec", "-no_signal_handler"], comm=world)
+    from petsc4py import PETSc
+    from slepc4py import SLEPc
 
-__all__ = ["PETSc", "SLEPc", "check_index_range", "petsc_matrix", "rows_of"]
+    if np.dtype(PETSc.ScalarType) != np.float64:
+        raise InputError(
+            f"this PETSc computes in {np.dtype(PETSc.ScalarType)}; "
+            "hpcspec needs a real, double-precision build"
+        )
+    return PETSc, SLEPc
 
 
 def check_index_range(comm: MPI.Comm, n: int, nonzeros_local: int) -> None:
     """Refuse sizes that PETSc's index type would wrap, before any allocation. Collective."""
+    PETSc, _ = load_petsc(comm)
     limit = int(np.iinfo(PETSc.IntType).max)
     wide_build = "a PETSc built with 64-bit indices"
     problem = None
@@ -41,11 +52,7 @@ def check_index_range(comm: MPI.Comm, n: int, nonzeros_local: int) -> None:
 
 def petsc_matrix(rows: sp.csr_array, layout: RowLayout) -> Any:
     """A square AIJ matrix from this rank's rows. Collective; the caller destroys it."""
-    if np.dtype(PETSc.ScalarType) != np.float64:
-        raise InputError(
-            f"this PETSc computes in {np.dtype(PETSc.ScalarType)}; "
-            "hpcspec needs a real, double-precision build"
-        )
+    PETSc, _ = load_petsc(layout.comm)
     check_index_range(layout.comm, layout.n, rows.nnz)
     if not rows.has_sorted_indices:
         rows = rows.sorted_indices()
