@@ -62,7 +62,13 @@ class RowLayout:
         return np.arange(self.start, self.stop)
 
     def owners(self, indices: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.offsets[1:], indices, side="right")
+        if self.comm.size > 16:
+            return np.searchsorted(self.offsets[1:], indices, side="right")
+        # A few vector comparisons are several times faster than a search per index.
+        owners = np.zeros(len(indices), np.uint8)
+        for border in self.offsets[1:-1].tolist():
+            owners += indices >= border
+        return owners
 
     def move(self, rows: Rows, target: RowLayout) -> Rows:
         """The same rows in the same order, split as in `target`. Collective."""

@@ -1,0 +1,108 @@
+"""The benchmark inputs. Each is a matrix (features or a graph) and its known classes."""
+
+from __future__ import annotations
+
+import gzip
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+
+Data = tuple[np.ndarray | sp.csr_array, np.ndarray]
+
+
+class MissingData(Exception):
+    """A public data set is not where the options say."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    fashion: Path
+    data: Path | None
+    seed: int
+
+
+def _idx_bytes(folder: Path, kind: str, header: int) -> np.ndarray:
+    files = [folder / f"{part}-{kind}-ubyte.gz" for part in ("train", "t10k")]
+    if not all(file.exists() for file in files):
+        raise MissingData(
+            f"Fashion-MNIST is not in {folder}: install Debian's dataset-fashion-mnist, or give "
+            "--fashion the four .gz files of github.com/zalandoresearch/fashion-mnist"
+        )
+    parts = [np.frombuffer(gzip.decompress(file.read_bytes()), np.uint8) for file in files]
+    return np.concatenate([part[header:] for part in parts])
+
+
+def fashion_mnist(sources: Sources) -> Data:
+    images = _idx_bytes(sources.fashion, "images-idx3", 16).reshape(-1, 784)
+    return images.astype(np.float32), _idx_bytes(sources.fashion, "labels-idx1", 8)
+
+
+def _simple_graph(sources: np.ndarray, targets: np.ndarray, n: int) -> sp.csr_array:
+    proper = sources != targets
+    ends = (sources[proper].astype(np.int32), targets[proper].astype(np.int32))
+    directed = sp.csr_array((np.ones(proper.sum()), ends), shape=(n, n))
+    return ((directed + directed.T) > 0).astype(np.float64)
+
+
+def block_model(sources: Sources, n: int = 1_000_000, blocks: int = 16, degree: int = 16) -> Data:
+    """Equal blocks in random order; 70% of edges are drawn inside a block, the rest anywhere."""
+    rng = np.random.default_rng(sources.seed)
+    size, n_edges = n // blocks, n * degree // 2
+    first = rng.integers(n, size=n_edges)
+    inside = first // size * size + rng.integers(size, size=n_edges)
+    second = np.where(rng.random(n_edges) < 0.7, inside, rng.integers(n, size=n_edges))
+    name = rng.permutation(n)
+    classes = np.empty(n, np.int64)
+    classes[name] = np.arange(n) // size
+    return _simple_graph(name[first], name[second], n), classes
+
+
+def gaussians_on_circle(sources: Sources, n: int = 500_000, count: int = 10) -> Data:
+    """Unit Gaussians in the plane, with neighbouring centres 6 apart."""
+    rng = np.random.default_rng(sources.seed)
+    classes = rng.integers(count, size=n)
+    angles = 2 * np.pi * classes / count
+    centres = 3 / np.sin(np.pi / count) * np.column_stack([np.cos(angles), np.sin(angles)])
+    return centres + rng.standard_normal((n, 2)), classes
+
+
+def graph_challenge(sources: Sources) -> Data:
+    stem = "simulated_blockmodel_graph_50000_nodes_edgeSample"
+    truth = next(sources.data.rglob(f"{stem}_truePartition.tsv"), None) if sources.data else None
+    if truth is None:
+        raise MissingData(
+            f"--data must name a folder with the {stem}_* files of github.com/graphchallenge/"
+            "GraphChallenge, under StochasticBlockPartition/data/streaming/emergingEdges"
+        )
+    parts = [np.loadtxt(truth.with_name(f"{stem}_{i}.tsv"), np.int64) for i in range(1, 11)]
+    edges = np.concatenate(parts) - 1
+    vertices, classes = np.loadtxt(truth, np.int64).T
+    return _simple_graph(edges[:, 0], edges[:, 1], len(vertices)), classes[np.argsort(vertices)]
+
+
+CASES: dict[str, Callable[[Sources], Data]] = {
+    "A": fashion_mnist,
+    "B": block_model,
+    "C": gaussians_on_circle,
+    "D": graph_challenge,
+}
+
+
+def save(path: Path, matrix: np.ndarray | sp.csr_array, classes: np.ndarray) -> None:
+    if sp.issparse(matrix):
+        parts = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
+    else:
+        parts = {"features": matrix}
+    np.savez(path, classes=classes, **parts)
+
+
+def load(path: Path) -> Data:
+    with np.load(path) as file:
+        classes = file["classes"]
+        if "features" in file:
+            return file["features"], classes
+        parts = (file["data"], file["indices"], file["indptr"])
+        return sp.csr_array(parts, shape=(len(classes), len(classes))), classes

@@ -1,0 +1,72 @@
+"""What hpcspec is compared with. Runs in the peers' own environment."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.linalg import LinearOperator, eigsh, splu
+from scipy.spatial import cKDTree
+from sklearn.cluster import KMeans, SpectralClustering
+
+N_NEIGHBORS = 10
+_SHIFT = 1e-7
+
+
+def is_low_dimensional(X: np.ndarray | sp.csr_array) -> bool:
+    return not sp.issparse(X) and X.shape[1] <= 3
+
+
+def expert_graph(X: np.ndarray) -> sp.csr_array:
+    if is_low_dimensional(X):
+        neighbours = cKDTree(X).query(X, N_NEIGHBORS + 1, workers=-1)[1]
+    else:
+        from pynndescent import NNDescent
+
+        neighbours = NNDescent(X, n_neighbors=N_NEIGHBORS + 1, n_jobs=-1).neighbor_graph[0]
+    n = len(X)
+    columns = neighbours[:, 1:].astype(np.int32).ravel()
+    starts = np.arange(0, len(columns) + 1, N_NEIGHBORS, dtype=np.int32)
+    directed = sp.csr_array((np.full(len(columns), 0.5), columns, starts), shape=(n, n))
+    return directed + directed.T
+
+
+def expert_eigenvectors(W: sp.csr_array, count: int, invert: bool, tol: float = 1e-5) -> np.ndarray:
+    """The leading eigenvectors of D^-1/2 W D^-1/2, by ARPACK."""
+    scale = sp.diags_array(1 / np.sqrt(np.maximum(W.sum(axis=1), 1e-300)))
+    operator = scale @ W @ scale
+    if invert:
+        factors = splu(
+            ((1 + _SHIFT) * sp.eye_array(W.shape[0]) - operator).tocsc(),
+            permc_spec="MMD_AT_PLUS_A",
+            diag_pivot_thresh=0,
+            options={"SymmetricMode": True},
+        )
+        operator = LinearOperator(W.shape, factors.solve, dtype=np.float64)
+    return eigsh(operator, count, which="LA", tol=tol)[1]
+
+
+def expert(X: np.ndarray | sp.csr_array, k: int) -> np.ndarray:
+    """The pipeline that a skilled user assembles once scikit-learn is too slow."""
+    W = X if sp.issparse(X) else expert_graph(X)
+    vectors = expert_eigenvectors(W, k, invert=is_low_dimensional(X))
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
+    return KMeans(k, n_init=3, random_state=0).fit_predict(vectors)
+
+
+def scikit_learn(X: np.ndarray | sp.csr_array, k: int) -> np.ndarray:
+    """scikit-learn with its fastest eigensolver for the kind of input."""
+    if sp.issparse(X):
+        options = {"affinity": "precomputed", "eigen_solver": "lobpcg"}
+    else:
+        solver = "arpack" if is_low_dimensional(X) else "amg"
+        options = {"affinity": "nearest_neighbors", "eigen_solver": solver}
+    return SpectralClustering(k, n_init=3, n_jobs=-1, random_state=0, **options).fit_predict(X)
+
+
+def leiden(W: sp.csr_array, _k: int) -> np.ndarray:
+    """Two iterations of igraph's Leiden, which chooses its own number of clusters."""
+    import igraph
+
+    edges = np.column_stack(sp.triu(W).nonzero())
+    found = igraph.Graph(W.shape[0], edges).community_leiden("modularity", n_iterations=2)
+    return np.array(found.membership)

@@ -1,0 +1,48 @@
+"""Distributed CSR rows from entries that any rank may hold."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import numpy as np
+import scipy.sparse as sp
+
+from hpcspec.parallel.exchange import Route, csr_from_parts, index_type, offsets_of
+from hpcspec.parallel.rows import RowLayout
+
+
+def assemble(
+    layout: RowLayout,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    combine: Literal["sum", "max"] = "sum",
+) -> sp.csr_array:
+    """This rank's rows of the n x n matrix with the given global entries. Collective.
+
+    Repeated entries are merged by `combine`. Columns come out sorted.
+    """
+    kind = index_type(layout.n)
+    rows, columns = rows.astype(kind, copy=False), columns.astype(kind, copy=False)
+    if layout.comm.size > 1:
+        route = Route(layout.comm, layout.owners(rows))
+        rows = route.send(rows) - kind(layout.start)
+        columns, values = route.send(columns), route.send(values)
+    entries = sp.coo_array((values, (rows, columns)), shape=(layout.n_local, layout.n))
+    if combine == "sum":
+        return entries.tocsr()
+
+    entries.has_canonical_format = True  # Keeps SciPy from adding the repeats.
+    unmerged = entries.tocsr()
+    unmerged.has_sorted_indices = False
+    unmerged.sort_indices()
+    is_first = np.ones(unmerged.nnz + 1, bool)
+    is_first[1:-1] = unmerged.indices[1:] != unmerged.indices[:-1]
+    is_first[unmerged.indptr] = True
+    firsts = np.flatnonzero(is_first[:-1])
+    return csr_from_parts(
+        np.maximum.reduceat(unmerged.data, firsts),
+        unmerged.indices[firsts],
+        offsets_of(is_first[:-1])[unmerged.indptr],
+        layout.n,
+    )
