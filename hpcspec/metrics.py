@@ -1,0 +1,111 @@
+"""Scores of a clustering against known classes.
+
+Every function is collective: each rank passes its own rows' labels, of any type, and all get
+the same score. Rows whose truth is unlabelled (NaN, None or "") are left out.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from mpi4py import MPI
+from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+from hpcspec.parallel.errors import InputError, together
+from hpcspec.parallel.exchange import all_rows
+from hpcspec.parallel.runtime import enter
+
+
+def _as_vector(values: Any, name: str) -> np.ndarray:
+    # NumPy would turn the NaN in a list of strings into the text "nan".
+    vector = np.asarray(values, dtype=None if hasattr(values, "dtype") else object)
+    if vector.ndim == 0 or vector.size != len(vector):
+        raise InputError(f"{name} must hold one label per row, but has shape {vector.shape}")
+    return vector.reshape(-1)
+
+
+def _key(value: Any) -> Any:
+    """`value`, or None for every spelling of "unlabelled"."""
+    try:
+        return None if value != value or value in ("", b"") else value
+    except TypeError:  # pandas.NA has no truth value.
+        return None
+
+
+def _encode(comm: MPI.Comm, labels: np.ndarray) -> np.ndarray:
+    """Codes on which all ranks agree; 0 is unlabelled."""
+    if labels.dtype.hasobject:
+        seen: dict[Any, int] = {}
+        codes = np.array([seen.setdefault(_key(label), len(seen)) for label in labels], np.intp)
+        distinct = list(seen)
+    else:
+        values, codes = np.unique(labels, return_inverse=True)
+        distinct = [_key(value) for value in values.tolist()]
+    numbers: dict[Any, int] = {None: 0}
+    for theirs in comm.allgather(distinct):
+        for value in theirs:
+            numbers.setdefault(value, len(numbers))
+    return np.array([numbers[value] for value in distinct], np.int64)[codes]
+
+
+def _contingency(truth: Any, labels: Any, comm: MPI.Intracomm | None) -> sp.coo_array:
+    """How many rows each class shares with each cluster, without empty classes or clusters."""
+    comm = enter(comm)
+    with together(comm):
+        truth, labels = _as_vector(truth, "truth"), _as_vector(labels, "labels")
+        if len(truth) != len(labels):
+            raise InputError(
+                f"rank {comm.rank} has {len(truth)} rows of truth but {len(labels)} labels; "
+                "each rank must pass both for the same rows"
+            )
+    classes, clusters = _encode(comm, truth), _encode(comm, labels)
+    width = comm.allreduce(int(clusters.max(initial=0)), op=MPI.MAX) + 1
+    cells, counts = np.unique((classes * width + clusters)[classes > 0], return_counts=True)
+    cells, counts = all_rows(comm, cells), all_rows(comm, counts)
+    if not len(cells):
+        raise InputError("truth has no labelled rows, so there is nothing to score")
+    rows, columns = (np.unique(part, return_inverse=True)[1] for part in np.divmod(cells, width))
+    table = sp.coo_array((counts, (rows, columns)))
+    table.sum_duplicates()
+    return table
+
+
+def accuracy(truth: Any, labels: Any, comm: MPI.Intracomm | None = None) -> float:
+    """The share of rows that are right under the best one-to-one match of clusters to classes."""
+    table = _contingency(truth, labels, comm).tocsr()
+    # The matching must place every class, so each gets a spare cluster of its own, and every
+    # weight is raised by one to make the spare an edge.
+    n_classes = table.shape[0]
+    raised = table + (table > 0)
+    weights = sp.hstack([raised, sp.eye_array(n_classes)], format="csr")
+    rows, columns = min_weight_full_bipartite_matching(weights, maximize=True)
+    return float((weights[rows, columns].sum() - n_classes) / table.sum())
+
+
+def _entropy(counts: np.ndarray) -> float:
+    shares = np.sort(counts) / counts.sum()  # Sorted, so that rounding ignores the numbering.
+    return float(-(shares * np.log(shares)).sum())
+
+
+def nmi(truth: Any, labels: Any, comm: MPI.Intracomm | None = None) -> float:
+    """Mutual information over the arithmetic mean of the two entropies, from 0 to 1."""
+    table = _contingency(truth, labels, comm)
+    separate = _entropy(table.sum(axis=0)) + _entropy(table.sum(axis=1))
+    if separate == 0:
+        return 1.0
+    return min(max(2 * (separate - _entropy(table.data)) / separate, 0.0), 1.0)
+
+
+def _pairs(counts: np.ndarray) -> int:
+    return sum(count * (count - 1) // 2 for count in counts.tolist())  # int64 could overflow.
+
+
+def ari(truth: Any, labels: Any, comm: MPI.Intracomm | None = None) -> float:
+    """The adjusted Rand index: 1 for equal partitions, near 0 for unrelated ones."""
+    table = _contingency(truth, labels, comm)
+    in_class, in_cluster = _pairs(table.sum(axis=1)), _pairs(table.sum(axis=0))
+    in_both, total = _pairs(table.data), _pairs(table.data.sum(keepdims=True))
+    attainable = total * (in_class + in_cluster) - 2 * in_class * in_cluster
+    return 2 * (total * in_both - in_class * in_cluster) / attainable if attainable else 1.0
