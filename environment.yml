@@ -18,6 +18,7 @@ dependencies:
   - numba
   - scikit-learn
   - threadpoolctl
+  - pyarrow-core
   - matplotlib-base
   - pytest
   - pytest-mpi
