@@ -38,6 +38,11 @@ class Estimator(BaseEstimator):
     comm: MPI.Intracomm | None
     random_state: Any
 
+    def _store_options(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's arguments unchanged, under their own names."""
+        for name in self._get_param_names():
+            setattr(self, name, arguments[name])
+
     def options(self) -> dict[str, Any]:
         """The constructor's arguments, without the communicator."""
         return {name: value for name, value in self.get_params().items() if name != "comm"}

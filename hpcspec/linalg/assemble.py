@@ -46,3 +46,9 @@ def assemble(
         offsets_of(is_first[:-1])[unmerged.indptr],
         layout.n,
     )
+
+
+def with_unit_diagonal(rows: sp.csr_array, layout: RowLayout) -> sp.csr_array:
+    """This rank's rows of the matrix plus the identity."""
+    ones = np.ones(layout.n_local)
+    return rows + csr_from_parts(ones, layout.indices(), np.arange(len(ones) + 1), layout.n)

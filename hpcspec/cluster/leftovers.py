@@ -1,0 +1,62 @@
+"""The rule for a graph whose components do not match the number of clusters."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.sparse as sp
+
+from hpcspec.core.inputs import Matrix
+from hpcspec.graph.components import Components
+from hpcspec.linalg.adjacency import Adjacency
+from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.rows import RowLayout
+
+_MINOR_SHARE = 0.05
+
+
+def components_to_keep(components: Components, k: int, n: int) -> int:
+    """How many of the largest components the k clusters are drawn from."""
+    sizes, connected = components.sizes[:k], components.count - components.isolated
+    if components.count == k:
+        return k
+    if not connected:
+        raise InputError("the graph has no edges")
+    kept = connected
+    if connected > k:
+        # With too many components, crumbs must not use up the clusters that the bulk needs.
+        kept = max(int((sizes >= _MINOR_SHARE * min(n / k, sizes[0])).sum()), 1)
+    return kept if sizes[:kept].sum() > k or kept == k else min(components.count, k)
+
+
+def _distances_to_means(X: Matrix, labels: np.ndarray, k: int, layout: RowLayout) -> np.ndarray:
+    """Each unlabelled row's squared distance to every cluster's mean, less a constant per row."""
+    members = np.flatnonzero(labels >= 0)
+    ones = np.ones(len(members))
+    sums = sp.csr_array((ones, (labels[members], members)), (k, len(labels))) @ X
+    sizes = reduced(layout.comm, np.bincount(labels[members], minlength=k))
+    means = reduced(layout.comm, sums.toarray() if sp.issparse(sums) else sums)
+    means /= np.maximum(sizes, 1)[:, None]
+    origin = means[sizes.argmax()].copy()  # Keeps a large common offset from cancelling.
+    means -= origin
+    constants = np.einsum("ij,ij->i", means, means) + 2 * means @ origin
+    return np.where(sizes > 0, constants, np.inf) - 2 * (X[np.flatnonzero(labels < 0)] @ means.T)
+
+
+def adopt_leftovers(
+    labels: np.ndarray,
+    k: int,
+    features: Matrix | None,
+    layout: RowLayout,
+    graph: Adjacency,
+    components: Components,
+) -> None:
+    """Give each component labelled -1 to the nearest cluster, or else the largest. Collective."""
+    left = labels < 0
+    if features is None:
+        labels[left] = reduced(layout.comm, np.bincount(labels[~left], minlength=k)).argmax()
+        return
+    distances = np.zeros((len(labels), k))
+    distances[left] = _distances_to_means(features, labels, k, layout)
+    nearest = components.totals(layout.fetch(distances, graph.ids)).argmin(axis=1)
+    labels[left] = layout.place(nearest, graph.ids)[left]

@@ -1,0 +1,109 @@
+"""The base of estimators that work on a graph: built from features, or given."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from hpcspec.core.base import Estimator
+from hpcspec.core.inputs import Matrix, check_rows
+from hpcspec.core.options import check_choice, check_count, check_positive
+from hpcspec.core.scaling import fit_scaling
+from hpcspec.graph.components import Components
+from hpcspec.graph.neighbors import find_neighbours
+from hpcspec.graph.precomputed import given_graph
+from hpcspec.graph.weights import neighbour_graph
+from hpcspec.linalg.adjacency import Adjacency
+from hpcspec.linalg.assemble import assemble
+from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.report import Report
+from hpcspec.parallel.rows import RowLayout
+
+_SIZES_REPORTED = 20
+
+
+class GraphEstimator(Estimator):
+    affinity: str
+    n_neighbors: int
+    metric: str
+    weights: str
+    gamma: float | None
+    neighbor_search: str
+    recall: float
+    symmetrise: str | None
+    scale: str | None
+
+    def _check_graph_options(self) -> None:
+        check_choice("affinity", self.affinity, ("nearest_neighbors", "precomputed"))
+        check_count("n_neighbors", self.n_neighbors)
+        check_choice("metric", self.metric, ("euclidean", "cosine"))
+        check_choice("weights", self.weights, ("local", "connectivity", "gaussian"))
+        check_choice("neighbor_search", self.neighbor_search, ("auto", "exact", "approximate"))
+        check_positive("recall", self.recall, maximum=1)
+        check_choice("symmetrise", self.symmetrise, (None, "max", "mean", "sum"))
+        if self.gamma is not None:
+            check_positive("gamma", self.gamma)
+            if self.weights != "gaussian":
+                raise InputError("gamma applies only with weights='gaussian'")
+        if self.affinity == "precomputed" and self.scale is not None:
+            raise InputError("scale applies to features, not to a precomputed affinity")
+
+    def _checked_input(self, X: Any, report: Report) -> tuple[Matrix, RowLayout]:
+        """This rank's rows, checked and scaled, and their layout. Collective."""
+        self._check_graph_options()
+        with report.stage("check"):
+            rows, layout = check_rows(report.comm, X)
+            self.n_features_in_ = rows.shape[1]
+            if self.scale is not None:
+                rows = fit_scaling(rows, layout, self.scale).apply(rows)
+        return rows, layout
+
+    def _graph(self, X: Matrix, layout: RowLayout, seed: int, report: Report) -> Adjacency:
+        if layout.n < 2:
+            raise InputError("a graph needs at least 2 rows, but the input has 1 sample")
+        if self.affinity == "precomputed":
+            with report.stage("graph"):
+                graph = given_graph(X, layout, self.symmetrise)
+        else:
+            with report.stage("neighbors"):
+                neighbours = find_neighbours(
+                    X,
+                    layout,
+                    min(int(self.n_neighbors), layout.n - 1),
+                    metric=self.metric,
+                    search=self.neighbor_search,
+                    recall=self.recall,
+                    seed=seed,
+                )
+            report.facts["neighbors"] = neighbours.facts
+            with report.stage("graph"):
+                graph = neighbour_graph(neighbours, self.weights, self.gamma)
+        edges = layout.comm.allreduce(len(graph.weights)) // 2
+        report.facts["graph"] = {"vertices": layout.n, "edges": edges}
+        return graph
+
+    def _components(self, graph: Adjacency, listed: int, report: Report) -> Components:
+        with report.stage("graph"):
+            components = Components(graph, max(listed, _SIZES_REPORTED))
+        report.facts["graph"].update(
+            components=components.count,
+            component_sizes=components.sizes[:_SIZES_REPORTED].tolist(),
+            isolated=components.isolated,
+        )
+        return components
+
+    def _how_to_connect(self) -> str:
+        if self.affinity == "precomputed":
+            return "add edges between them, or fit each one by itself"
+        return "raise n_neighbors to join them"
+
+    def _affinity_rows(
+        self, X: Matrix, layout: RowLayout, seed: int, report: Report
+    ) -> sp.csr_array:
+        """This rank's rows of W, with rows and columns in the user's order. Collective."""
+        self._check_graph_options()
+        graph = self._graph(X, layout, seed, report)
+        rows = graph.rows(graph.ids)
+        return assemble(layout, np.repeat(graph.ids, np.diff(rows.indptr)), rows.indices, rows.data)

@@ -1,0 +1,165 @@
+"""Dense rows cut into k-means cells, which are dealt to the ranks and scanned near to far."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from mpi4py import MPI
+
+from hpcspec.graph.neighbors.lists import Lists, make_keys
+from hpcspec.graph.neighbors.scan import Scanner
+from hpcspec.linalg.kmeans import lloyd, nearest_centres
+from hpcspec.linalg.tall import row_chunks
+from hpcspec.parallel.exchange import Route, offsets_of, reduced
+from hpcspec.parallel.grouping import order_by_group, ranges
+from hpcspec.parallel.random import RowSample, substream
+from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.threads import one_thread
+
+_SAMPLE_PER_CELL = 16
+_LLOYD_PASSES = 3
+_VISITS_PER_BATCH = 1 << 22
+_FETCH_BYTES = 1 << 24
+
+
+def _neighbourly_order(centres: np.ndarray) -> np.ndarray:
+    """Halve the centres along their main direction, again and again."""
+    if len(centres) <= 4:
+        return np.arange(len(centres))
+    offsets = centres - centres.mean(axis=0)
+    along = offsets @ offsets[np.einsum("ij,ij->i", offsets, offsets).argmax()]
+    for _ in range(3):
+        along = offsets @ (along / max(np.abs(along).max(), 1e-300) @ offsets)
+    halves = np.array_split(np.argsort(along, kind="stable"), 2)
+    return np.concatenate([half[_neighbourly_order(centres[half])] for half in halves])
+
+
+def _train(points: np.ndarray, layout: RowLayout, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """An origin near the data, and float64 centres relative to it."""
+    n_cells = max(min(int(layout.n**0.5), layout.n // 256), 1)
+    size = _SAMPLE_PER_CELL * n_cells
+    sample = RowSample(layout.comm, substream(seed, "cells"), layout.indices(), size).gather(points)
+    origin = sample.mean(axis=0, dtype=np.float64)
+    sample = sample - origin
+    with one_thread():
+        start = np.unique(sample[:n_cells], axis=0)
+        labels, centres = lloyd(MPI.COMM_SELF, sample, np.ones(len(sample)), start, _LLOYD_PASSES)
+        centres = centres[np.unique(labels)]
+        return origin, centres[_neighbourly_order(centres)]
+
+
+class Cells:
+    """This rank's cells, with their points in order of cell and then of input row. Collective."""
+
+    def __init__(
+        self, points: np.ndarray, penalties: np.ndarray, layout: RowLayout, seed: int
+    ) -> None:
+        comm = self.comm = layout.comm
+        origin, self._offsets = _train(points, layout, seed)
+        self._centres = self._offsets + origin
+        n_cells = len(self._centres)
+        cell = np.empty(len(points), np.intp)
+        for rows in row_chunks(*points.shape):
+            cell[rows] = nearest_centres(points[rows] - origin, self._offsets)
+        self.starts = offsets_of(reduced(comm, np.bincount(cell, minlength=n_cells)))
+        """Each cell's first global position."""
+        middles = (self.starts[:-1] + self.starts[1:]) // 2
+        owners = np.minimum(middles * comm.size // layout.n, comm.size - 1)
+        self._mine = range(*np.searchsorted(owners, [comm.rank, comm.rank + 1]))
+
+        route = Route(comm, owners[cell])
+        order = order_by_group(route.send(cell), n_cells)
+        self.layout = RowLayout.of(comm, len(order))
+        self.points = route.send(points).take(order, axis=0)
+        self.penalties = route.send(penalties)[order]
+        self.keys = make_keys(route.send(layout.indices())[order], self.layout.indices())
+
+    def _rows(self, cell: int) -> slice:
+        return slice(*(self.starts[cell : cell + 2] - self.layout.start))
+
+    def wall_distances(
+        self, cell: int, points: np.ndarray, others: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
+        """Lower bounds on the distance from points of `cell` to any point of the other cells."""
+        across = self._offsets[others] - self._offsets[cell]
+        squares = np.einsum("ij,ij->i", across, across)
+        lengths = np.sqrt(np.maximum(squares, 1e-300))
+        inside = (points - self._centres[cell]).astype(np.float32)
+        # The bounds allow for rounding, here and when the points were given their cells.
+        rounding = (points.shape[1] + 8) * np.finfo(np.float32).eps
+        radius = np.sqrt(np.einsum("ij,ij->i", inside, inside).max(initial=0))
+        far = np.linalg.norm(self._offsets[cell]) + lengths + radius
+        halves = lengths / 2 - rounding * (lengths + radius) - 1e-8 * rounding * far**2 / lengths
+        directions = (across / lengths[:, None]).astype(np.float32)
+        return np.maximum(halves, -1e30).astype(np.float32) - inside @ directions.T
+
+    def cell_at(self, positions: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.starts, positions, side="right") - 1
+
+    def scan_own_cells(self, length: int) -> Lists:
+        """Each point's `length` nearest within its own cell."""
+        lists = Lists.empty(len(self.keys), length)
+        scanner = Scanner(self.points, self.keys, lists)
+        for cell in self._mine:
+            rows = self._rows(cell)
+            self._scan(scanner, np.arange(rows.start, rows.stop), cell, self._parts(), rows)
+        return lists
+
+    def _parts(self) -> list[np.ndarray]:
+        return [self.points, self.keys, self.penalties]
+
+    def _scan(
+        self, scanner: Scanner, asking: np.ndarray, cell: int, parts: list[np.ndarray], rows: slice
+    ) -> None:
+        points, keys, penalties = (part[rows] for part in parts)
+        scanner.scan(asking, points, keys, penalties, self._centres[cell].astype(points.dtype))
+
+    def _visits(self, radii: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Batches of (point, other cell) for the cells whose wall is within the point's radius."""
+        batch, size, n_cells = [], 0, len(self._centres)
+        for cell in self._mine:
+            rows = self._rows(cell)
+            for chunk in row_chunks(rows.stop - rows.start, n_cells, _VISITS_PER_BATCH):
+                part = slice(rows.start + chunk.start, rows.start + chunk.stop)
+                wanted = self.wall_distances(cell, self.points[part]) <= radii[part, None]
+                wanted[:, cell] = False
+                batch.append(np.flatnonzero(wanted) + part.start * n_cells)
+                size += len(batch[-1])
+                if size > _VISITS_PER_BATCH:
+                    yield np.divmod(np.concatenate(batch), n_cells)
+                    batch, size = [], 0
+        if size:
+            yield np.divmod(np.concatenate(batch), n_cells)
+
+    def _tasks(self, radii: np.ndarray) -> Iterator[dict[int, np.ndarray]]:
+        """The points that ask for each cell, in groups that need few rows of other ranks."""
+        budget = _FETCH_BYTES // (self.points.itemsize * self.points.shape[1])
+        for points, cells in self._visits(radii):
+            counts = np.bincount(cells, minlength=len(self._centres))
+            asking = np.split(points[order_by_group(cells, len(counts))], np.cumsum(counts))
+            task, remote_rows = {}, 0
+            for cell in np.flatnonzero(counts).tolist():
+                task[cell] = asking[cell]
+                if cell not in self._mine:
+                    remote_rows += self.starts[cell + 1] - self.starts[cell]
+                if remote_rows > budget:
+                    yield task
+                    task, remote_rows = {}, 0
+            yield task
+
+    def scan_other_cells(self, lists: Lists, radii: np.ndarray) -> None:
+        """Offer each point the cells whose wall is within its radius. Collective."""
+        scanner = Scanner(self.points, self.keys, lists)
+        tasks = self._tasks(np.nextafter(radii.astype(np.float32), np.float32(np.inf)))
+        while self.comm.allreduce((task := next(tasks, None)) is not None, op=MPI.LOR):
+            task = task or {}
+            remote = np.array([cell for cell in task if cell not in self._mine], np.intp)
+            positions = ranges(self.starts[remote], self.starts[remote + 1])
+            fetched = [self.layout.fetch(part, positions) for part in self._parts()]
+            for cell, asking in task.items():
+                if cell in self._mine:
+                    self._scan(scanner, asking, cell, self._parts(), self._rows(cell))
+                else:
+                    rows = slice(*np.searchsorted(positions, self.starts[cell : cell + 2]))
+                    self._scan(scanner, asking, cell, fetched, rows)

@@ -1,0 +1,162 @@
+"""Neighbours of dense rows in many dimensions, exact or tuned to a recall."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from hpcspec.graph.neighbors.cells import Cells
+from hpcspec.graph.neighbors.lists import NO_KEY, Lists, LocalSearch, ids_of, offer
+from hpcspec.graph.neighbors.projection import Projector
+from hpcspec.graph.neighbors.recall import Witnesses, allowed_misses, input_keys
+from hpcspec.graph.neighbors.scan import Scanner, squared_distance
+from hpcspec.parallel.exchange import all_rows
+from hpcspec.parallel.jit import summing_kernel
+from hpcspec.parallel.rows import RowLayout
+
+_FIRST_DIMENSIONS = 96
+_MOST_CANDIDATES_PER_NEIGHBOUR = 5
+_FETCH_BYTES = 1 << 25
+
+
+def brute_force(
+    points: np.ndarray, keys: np.ndarray, penalties: np.ndarray | None = None
+) -> LocalSearch:
+    def search(queries: np.ndarray, query_keys: np.ndarray, lists: Lists) -> None:
+        Scanner(queries, query_keys, lists).scan(np.arange(len(queries)), points, keys, penalties)
+
+    return search
+
+
+def exact_neighbours(
+    X: np.ndarray, layout: RowLayout, k: int, seed: int
+) -> tuple[np.ndarray, Lists]:
+    """The keys of the rows that this rank takes, and their k nearest. Collective."""
+    cells = Cells(X, np.zeros(len(X), X.dtype), layout, seed)
+    lists = cells.scan_own_cells(k)
+    cells.scan_other_cells(lists, np.sqrt(lists.squares[:, -1]))
+    return cells.keys, lists
+
+
+@summing_kernel
+def _measure(
+    own: np.ndarray,
+    fetched: np.ndarray,
+    places: np.ndarray,
+    candidates: np.ndarray,
+    squares: np.ndarray,
+    keys: np.ndarray,
+) -> None:
+    """places[i] locates query i and then its candidates, in `own` followed by `fetched`."""
+    query = np.empty((1, own.shape[1]), own.dtype)
+    for i in range(len(places)):
+        place = places[i, 0]
+        for axis in range(own.shape[1]):
+            query[0, axis] = (
+                own[place, axis] if place < len(own) else fetched[place - len(own), axis]
+            )
+        for j in range(candidates.shape[1]):
+            if candidates[i, j] == NO_KEY:
+                break
+            place = places[i, j + 1]
+            if place < len(own):
+                square = squared_distance(query, 0, own, place)
+            else:
+                square = squared_distance(query, 0, fetched, place - len(own))
+            offer(squares, keys, i, square, candidates[i, j])
+
+
+def _rerank(
+    X: np.ndarray, layout: RowLayout, keys: np.ndarray, candidates: np.ndarray, k: int
+) -> Lists:
+    """The k nearest candidates in full dimension; rows are fetched batch by batch. Collective."""
+    lists = Lists.empty(len(keys), k)
+    step = max(_FETCH_BYTES // (2 * X.itemsize * X.shape[1]), 256)
+    n_batches = layout.comm.allreduce(-(-len(keys) // step), op=MPI.MAX)
+    borders = np.linspace(0, len(keys), n_batches + 1).astype(int)
+    for rows in map(slice, borders[:-1], borders[1:]):
+        ids = ids_of(np.column_stack([keys[rows], candidates[rows]]))
+        places = ids - layout.start
+        remote = ((ids < layout.start) | (ids >= layout.stop)) & (ids < layout.n)
+        wanted, inverse = np.unique(ids[remote], return_inverse=True)
+        places[remote] = len(X) + inverse
+        fetched = layout.fetch(X, wanted)
+        _measure(X, fetched, places, candidates[rows], lists.squares[rows], lists.keys[rows])
+    return lists
+
+
+def _working_space(
+    X: np.ndarray, layout: RowLayout, witnesses: Witnesses, misses: float, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The fewest dimensions in which short lists hold the true neighbours. Collective.
+
+    Returns the points, their penalties, and each true neighbour's place in its witness's list.
+    """
+    k = witnesses.truth.keys.shape[1]
+    dimensions = min(_FIRST_DIMENSIONS, X.shape[1] // 64 * 16)
+    if dimensions >= 32:
+        projector = Projector(X, layout, seed)
+        longest = _MOST_CANDIDATES_PER_NEIGHBOUR * max(k, 10)
+        while dimensions <= projector.most_dimensions:
+            points, penalties = projector.project(X, dimensions)
+            search = brute_force(points, input_keys(layout), penalties)
+            places = witnesses.places_in(witnesses.search(points, longest, search))
+            if (places == longest).mean() <= misses / 2:
+                return points, penalties, np.where(places == longest, np.inf, places)
+            dimensions *= 2
+    return X, np.zeros(len(X), X.dtype), np.zeros(witnesses.truth.keys.shape)
+
+
+def _needed_reach(
+    cells: Cells, radii: np.ndarray, layout: RowLayout, witnesses: Witnesses
+) -> np.ndarray:
+    """For each true neighbour, the share of its witness's radius that reaches its cell."""
+    ids = np.column_stack([witnesses.ids, ids_of(witnesses.truth.keys)])
+    rows = np.flatnonzero(np.isin(ids_of(cells.keys), ids))
+    known = all_rows(layout.comm, np.sort(cells.keys[rows]))
+    known.sort()
+    positions = known[np.searchsorted(ids_of(known), ids)] & 0xFFFFFFFF
+    homes = cells.cell_at(positions)
+    reach = np.zeros(witnesses.truth.keys.shape)
+    for i in np.flatnonzero(cells.layout.owners(positions[:, 0]) == layout.comm.rank):
+        row, away = positions[i, 0] - cells.layout.start, homes[i, 1:] != homes[i, 0]
+        if away.any() and radii[row] > 0:
+            walls = cells.wall_distances(homes[i, 0], cells.points[row : row + 1], homes[i, 1:])
+            reach[i] = np.maximum(walls[0], 0) / radii[row] * away
+    return layout.comm.allreduce(reach)
+
+
+def _tuned(needs: np.ndarray, misses: float) -> float:
+    """The least setting that meets all `needs` but the share `misses`."""
+    finite = needs[np.isfinite(needs)].max(initial=0)
+    return min(float(np.quantile(needs, 1 - misses, method="higher")), finite)
+
+
+def approximate_neighbours(
+    X: np.ndarray, layout: RowLayout, k: int, recall: float, seed: int, facts: dict[str, Any]
+) -> tuple[np.ndarray, Lists]:
+    """Like `exact_neighbours`, but finding about the share `recall` of them, or more."""
+    witnesses = Witnesses(X, layout, k, seed, brute_force(X, input_keys(layout)))
+    misses = allowed_misses(recall)
+    points, penalties, places = _working_space(X, layout, witnesses, misses, seed)
+    is_projected = points is not X
+    length = max(int(_tuned(places, misses / 2)) + 1, k)
+
+    cells = Cells(points, penalties, layout, seed)
+    del points, penalties
+    lists = cells.scan_own_cells(length)
+    radii = np.sqrt(lists.squares[:, k - 1])
+    needs = np.where(places < length, _needed_reach(cells, radii, layout, witnesses), np.inf)
+    reach = np.ceil(_tuned(needs, misses) * 200 + 0.5) / 200  # Steps, so rounding cannot move it.
+    cells.scan_other_cells(lists, reach * radii)
+    if is_projected:
+        lists = _rerank(X, layout, cells.keys, lists.keys, k)
+    facts.update(
+        recall=witnesses.recall(cells.keys, lists),
+        dimensions=cells.points.shape[1],
+        candidates=length,
+        reach=reach,
+    )
+    return cells.keys, lists

@@ -1,0 +1,131 @@
+"""Exact comparison of many dense queries with a group of rows.
+
+A float32 product of coordinates centred on the group rules most pairs out. The rest are measured
+directly, so the result depends neither on that rounding nor on how the rows are grouped.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hpcspec.graph.neighbors.lists import Lists, offer
+from hpcspec.parallel.jit import inlined, summing_kernel
+from hpcspec.parallel.simd import TILE_COLUMNS, TILE_ROWS, aligned_zeros, lowest_one, score_tile
+
+_GROUP_ENTRIES = 1 << 17  # Half a megabyte of float32: a group stays in the second-level cache.
+
+
+@inlined
+def squared_distance(left: np.ndarray, i: int, right: np.ndarray, j: int) -> float:
+    total = left.dtype.type(0)
+    for axis in range(left.shape[1]):
+        difference = left[np.uint64(i), axis] - right[np.uint64(j), axis]
+        total += difference * difference
+    return total
+
+
+@summing_kernel
+def _pack(
+    points: np.ndarray, penalties: np.ndarray, centre: np.ndarray, trust: float, panels: np.ndarray
+) -> None:
+    depth = points.shape[1]
+    for j in range(len(panels) * TILE_COLUMNS):
+        which, lane = j // TILE_COLUMNS, j % TILE_COLUMNS
+        if j >= len(points):
+            panels[which, depth, lane] = np.nan  # Never passes a comparison.
+            continue
+        total = 0.0
+        for axis in range(depth):
+            offset = points[j, axis] - centre[axis]
+            panels[which, axis, lane] = -2 * offset
+            total += offset * offset
+        panels[which, depth, lane] = trust * (total + penalties[j])
+
+
+@summing_kernel
+def _scan(
+    queries: np.ndarray,
+    query_keys: np.ndarray,
+    asking: np.ndarray,
+    points: np.ndarray,
+    point_keys: np.ndarray,
+    penalties: np.ndarray,
+    centre: np.ndarray,
+    trust: float,
+    panels: np.ndarray,
+    squares: np.ndarray,
+    keys: np.ndarray,
+) -> None:
+    depth, last = points.shape[1], squares.shape[1] - 1
+    lowest_key = point_keys[0]
+    for key in point_keys:
+        lowest_key = min(key, lowest_key)
+    tile = np.empty((TILE_ROWS, depth), np.float32)
+    scores = np.empty((TILE_ROWS, TILE_COLUMNS), np.float32)
+    limits, lengths = np.empty(TILE_ROWS, np.float32), np.empty(TILE_ROWS, np.float32)
+    masks, who = np.empty(TILE_ROWS, np.int64), np.empty(TILE_ROWS, np.int64)
+    taken = 0
+    while taken < len(asking):
+        filled = 0
+        while filled < TILE_ROWS and taken < len(asking):
+            query = asking[taken]
+            taken += 1
+            # Without this, a row repeated m times would cost m squared.
+            if squares[query, last] == 0 and keys[query, last] < lowest_key:
+                continue
+            total = np.float32(0)
+            for axis in range(depth):
+                offset = np.float32(queries[query, axis] - centre[axis])
+                tile[filled, axis] = offset
+                total += offset * offset
+            who[filled], lengths[filled] = query, trust * total
+            limits[filled] = squares[query, last] / trust - lengths[filled]
+            filled += 1
+        for row in range(filled, TILE_ROWS):
+            limits[row] = np.nan
+        for which in range(len(panels) if filled else 0):
+            if not score_tile(tile, panels, which, limits, scores, masks):
+                continue
+            for row in range(filled):
+                mask, query = masks[row], who[row]
+                while mask:
+                    lane = lowest_one(mask)
+                    mask &= mask - 1
+                    j = which * TILE_COLUMNS + lane
+                    if scores[row, lane] <= limits[row] and point_keys[j] != query_keys[query]:
+                        square = squared_distance(queries, query, points, j) + penalties[j]
+                        offer(squares, keys, query, square, point_keys[j])
+                        limits[row] = squares[query, last] / trust - lengths[row]
+
+
+class Scanner:
+    """Offers groups of points to the lists of fixed queries. A query skips its own key."""
+
+    def __init__(self, queries: np.ndarray, query_keys: np.ndarray, lists: Lists) -> None:
+        self._queries, self._query_keys, self._lists = queries, query_keys, lists
+        depth = queries.shape[1]
+        n_panels = min(max(_GROUP_ENTRIES // (depth * TILE_COLUMNS), 1), 64)
+        self._panels = aligned_zeros((n_panels, depth + 1, TILE_COLUMNS), np.float32)
+        self._trust = 1 - (depth + 8) * float(np.finfo(np.float32).eps)
+
+    def scan(
+        self,
+        asking: np.ndarray,
+        points: np.ndarray,
+        point_keys: np.ndarray,
+        penalties: np.ndarray | None = None,
+        centre: np.ndarray | None = None,
+    ) -> None:
+        """Offer `points` to the queries numbered in `asking`, at distance^2 plus `penalties`."""
+        if penalties is None:
+            penalties = np.zeros(len(points), points.dtype)
+        step = len(self._panels) * TILE_COLUMNS
+        for start in range(0, len(points) if len(asking) else 0, step):
+            part = slice(start, start + step)
+            group, panels = points[part], self._panels[: -(-len(points[part]) // TILE_COLUMNS)]
+            middle = group[0] if centre is None else centre
+            _pack(group, penalties[part], middle, self._trust, panels)
+            _scan(
+                self._queries, self._query_keys, asking, group, point_keys[part], penalties[part],
+                middle, self._trust, panels, self._lists.squares, self._lists.keys,
+            )  # fmt: skip

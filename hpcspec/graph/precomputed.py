@@ -1,0 +1,112 @@
+"""Checking a graph that the user brings, and spreading it evenly over the ranks."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.sparse as sp
+from mpi4py import MPI
+
+from hpcspec.linalg.adjacency import Adjacency
+from hpcspec.linalg.assemble import assemble
+from hpcspec.parallel.errors import InputError, raise_together
+from hpcspec.parallel.exchange import csr_from_parts, offsets_of, reduced
+from hpcspec.parallel.jit import kernel
+from hpcspec.parallel.rows import RowLayout
+
+_ROUNDING = 1e-6
+_ROW_COST_IN_EDGES = 8
+
+
+@kernel
+def _survey(
+    indptr: np.ndarray, columns: np.ndarray, weight_bits: np.ndarray, start: int
+) -> tuple[int, int]:
+    """Count the diagonal entries, and sum hashes that cancel between (i, j) and (j, i)."""
+    loops, balance = 0, np.uint64(0)
+    for i in range(len(indptr) - 1):
+        row = np.uint64(start + i)
+        for e in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            column = np.uint64(columns[e])
+            mixed = (min(row, column) << np.uint64(32)) ^ max(row, column)
+            mixed *= np.uint64(0x9E3779B97F4A7C15)
+            mixed = (mixed ^ (mixed >> np.uint64(29)) ^ weight_bits[e]) * np.uint64(
+                0xBF58476D1CE4E5B9
+            )
+            mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x94D049BB133111EB)
+            balance += mixed * np.uint64(np.int64(row < column) - np.int64(row > column))
+            loops += row == column
+    return loops, balance
+
+
+def _entry_rows(rows: sp.csr_array, layout: RowLayout) -> np.ndarray:
+    return np.repeat(layout.indices(), np.diff(rows.indptr))
+
+
+def _refuse_negative(rows: sp.csr_array, layout: RowLayout, smallest: float) -> None:
+    problem = None
+    if smallest < 0:
+        e = int((rows.data < 0).argmax())
+        problem = (
+            f"the affinity at row {_entry_rows(rows, layout)[e]}, column {rows.indices[e]} "
+            f"(counting from 0) is negative ({rows.data[e]:g}); similarities must be 0 or more"
+        )
+    raise_together(layout.comm, problem)
+
+
+def _refuse_asymmetry(rows: sp.csr_array, mirror: sp.csr_array, layout: RowLayout) -> None:
+    excess = (abs(rows - mirror) - _ROUNDING * (rows + mirror)).tocoo()
+    problem = None
+    if (excess.data > 0).any():
+        e = int((excess.data > 0).argmax())
+        i, j = int(excess.row[e]), int(excess.col[e])
+        problem = (
+            f"the affinity is not symmetric: row {layout.start + i}, column {j} (counting from 0) "
+            f"holds {rows[i, j]:.7g}, but its mirror image {mirror[i, j]:.7g}; set symmetrise to "
+            "'max', 'mean' or 'sum'"
+        )
+    raise_together(layout.comm, problem)
+
+
+def _symmetrised(rows: sp.csr_array, layout: RowLayout, rule: str | None) -> sp.csr_array:
+    mirror = assemble(layout, rows.indices, _entry_rows(rows, layout), rows.data)
+    if rule is None:
+        _refuse_asymmetry(rows, mirror, layout)
+    if rule == "max":
+        return rows.maximum(mirror)
+    return rows + mirror if rule == "sum" else (rows + mirror) / 2
+
+
+def _balanced(rows: sp.csr_array, layout: RowLayout) -> RowLayout:
+    """A layout with about equal work on each rank; the present one if it is near enough."""
+    comm = layout.comm
+    work = rows.indptr + _ROW_COST_IN_EDGES * np.arange(layout.n_local + 1)
+    shares = comm.allgather(int(work[-1]))
+    if max(shares) <= 1.15 * sum(shares) / comm.size:
+        return layout
+    borders = np.linspace(0, sum(shares), comm.size + 1) - sum(shares[: comm.rank])
+    return RowLayout(comm, reduced(comm, np.searchsorted(work[:-1], borders)))
+
+
+def given_graph(
+    W: np.ndarray | sp.csr_array, layout: RowLayout, symmetrise: str | None
+) -> Adjacency:
+    """The graph of this rank's finite, canonical rows of W, without its diagonal. Collective."""
+    comm = layout.comm
+    if W.shape[1] != layout.n:
+        raise InputError(
+            f"a precomputed affinity must be square, but has {layout.n} rows in all and "
+            f"{W.shape[1]} columns; each rank passes its own rows with every column"
+        )
+    rows = sp.csr_array(W).astype(np.float64, copy=False)
+    smallest = rows.data.min(initial=1)
+    _refuse_negative(rows, layout, smallest)
+    bits = np.ascontiguousarray(rows.data).view(np.uint64)
+    loops, balance = _survey(rows.indptr.astype(np.int64), rows.indices, bits, layout.start)
+    if loops or smallest == 0:
+        keep = (rows.data > 0) & (rows.indices != _entry_rows(rows, layout))
+        indptr = offsets_of(keep)[rows.indptr]
+        rows = csr_from_parts(rows.data[keep], rows.indices[keep], indptr, layout.n)
+    if symmetrise == "sum" or comm.allreduce(int(balance), op=MPI.SUM) % 2**64:
+        rows = _symmetrised(rows, layout, symmetrise)
+    target = _balanced(rows, layout)
+    return Adjacency.from_rows(layout.move(rows, target), target, target.indices())

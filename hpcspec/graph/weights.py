@@ -1,0 +1,140 @@
+"""From neighbour lists to a symmetric weighted graph."""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+from mpi4py import MPI
+
+from hpcspec.graph.neighbors import Neighbours
+from hpcspec.linalg.adjacency import Adjacency
+from hpcspec.linalg.tall import row_chunks
+from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.exchange import Route, offsets_of
+from hpcspec.parallel.halo import Halo
+from hpcspec.parallel.jit import kernel
+
+# An outlier beside a tight group keeps its edges: exp(-25) is far from underflow.
+_LARGEST_LOCAL_EXPONENT = float(os.environ.get("LE", 25.0))
+_SMALLEST_WEIGHT = 1e-100
+
+
+def _local_weights(neighbours: Neighbours) -> np.ndarray:
+    """exp(-d^2 / (s_i s_j)), with s the distance to the last neighbour."""
+    layout, squares = neighbours.layout, neighbours.squares
+    scales = np.sqrt(squares[:, -1])
+    halo = Halo(layout, neighbours.positions.reshape(-1))
+    all_scales, columns = halo.extend(scales), halo.columns.reshape(squares.shape)
+    weights = np.empty_like(squares)
+    for rows in row_chunks(*squares.shape):
+        own, other = scales[rows, None], all_scales.take(columns[rows])
+        # A row with only copies of itself for neighbours has no scale, and takes the asker's.
+        products = np.maximum(np.where(other > 0, other, own) * own, 1e-300)
+        np.exp(-np.minimum(squares[rows] / products, _LARGEST_LOCAL_EXPONENT), out=weights[rows])
+    return weights
+
+
+def _gaussian_weights(neighbours: Neighbours, gamma: float | None) -> np.ndarray:
+    """exp(-gamma d^2); by default gamma is 1 over the mean squared distance to the last one."""
+    comm, squares = neighbours.layout.comm, neighbours.squares
+    if gamma is None:
+        width = max(comm.allreduce(squares[:, -1].sum()) / neighbours.layout.n, 1e-300)
+        return np.exp(-np.minimum(squares / width, _LARGEST_LOCAL_EXPONENT))
+    with np.errstate(over="ignore"):
+        weights = np.exp(-np.ldexp(gamma * squares, 2 * neighbours.exponent))
+    emptied = neighbours.ids[weights[:, 0] < _SMALLEST_WEIGHT]
+    if count := comm.allreduce(len(emptied)):
+        first = comm.allreduce(emptied.min(initial=neighbours.layout.n), op=MPI.MIN)
+        raise InputError(
+            f"gamma={gamma:g} is too large for these distances: it leaves {count:,} rows with no "
+            f"weight, first row {first}. Lower gamma, or leave it unset"
+        )
+    return np.maximum(weights, _SMALLEST_WEIGHT)
+
+
+@kernel
+def _match(
+    positions: np.ndarray,
+    start: int,
+    arriving: np.ndarray,
+    is_mutual: np.ndarray,
+    is_new: np.ndarray,
+    lengths: np.ndarray,
+) -> None:
+    """Flag the listed edges that are returned and the arriving ones that are not; size the rows."""
+    n, k = positions.shape
+    for i in range(n):
+        for place in range(k):
+            j = positions[i, place] - start
+            if 0 <= j < n:
+                returned = False
+                for other in range(k):
+                    returned |= positions[j, other] == start + i
+                is_mutual[i, place] = returned
+                lengths[j] += not returned
+    for e in range(len(arriving)):
+        j = arriving[e, 1] - start
+        for place in range(k):
+            if positions[j, place] == arriving[e, 0]:
+                is_mutual[j, place], is_new[e] = True, False
+        lengths[j] += is_new[e]
+
+
+@kernel
+def _fill(
+    positions: np.ndarray,
+    weights: np.ndarray,
+    start: int,
+    is_mutual: np.ndarray,
+    arriving: np.ndarray,
+    arriving_weights: np.ndarray,
+    indptr: np.ndarray,
+    columns: np.ndarray,
+    out: np.ndarray,
+    one_way: float,
+) -> None:
+    n, k = positions.shape
+    free = indptr[:-1] + k
+    for e in range(len(arriving)):
+        j = arriving[e, 1] - start
+        columns[free[j]], out[free[j]] = arriving[e, 0], arriving_weights[e] * one_way
+        free[j] += 1
+    for i in range(n):
+        for place in range(k):
+            weight = weights[i, place] * (1.0 if is_mutual[i, place] else one_way)
+            columns[indptr[i] + place], out[indptr[i] + place] = positions[i, place], weight
+            j = positions[i, place] - start
+            if 0 <= j < n and not is_mutual[i, place]:
+                columns[free[j]], out[free[j]] = start + i, weight
+                free[j] += 1
+
+
+def _symmetrised(neighbours: Neighbours, weights: np.ndarray) -> Adjacency:
+    """(A + A^T) / 2 for the directed graph A, whose weights do not depend on the direction."""
+    layout, positions = neighbours.layout, neighbours.positions
+    k, flat = positions.shape[1], positions.reshape(-1)
+    leaving = np.flatnonzero((flat < layout.start) | (flat >= layout.stop))
+    route = Route(layout.comm, layout.owners(flat[leaving]))
+    arriving = route.send(np.column_stack([leaving // k + layout.start, flat[leaving]]))
+    arriving_weights = route.send(weights.reshape(-1)[leaving])
+
+    is_mutual, is_new = np.zeros(positions.shape, bool), np.ones(len(arriving), bool)
+    lengths = np.full(layout.n_local, k)
+    _match(positions, layout.start, arriving, is_mutual, is_new, lengths)
+    indptr = offsets_of(lengths)
+    columns, merged = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
+    _fill(
+        positions, weights, layout.start, is_mutual, arriving[is_new], arriving_weights[is_new],
+        indptr, columns, merged, float(os.environ.get("OW", 0.5)),
+    )  # fmt: skip
+    return Adjacency(Halo(layout, columns), indptr, merged, neighbours.ids)
+
+
+def neighbour_graph(neighbours: Neighbours, weights: str, gamma: float | None) -> Adjacency:
+    """Join each row to its neighbours, at half weight where only one lists the other. Collective."""
+    if weights == "local":
+        return _symmetrised(neighbours, _local_weights(neighbours))
+    if weights == "gaussian":
+        return _symmetrised(neighbours, _gaussian_weights(neighbours, gamma))
+    return _symmetrised(neighbours, np.ones_like(neighbours.squares))

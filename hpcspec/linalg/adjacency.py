@@ -1,0 +1,64 @@
+"""A weighted undirected graph whose vertices are spread over the ranks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from hpcspec.parallel.exchange import all_rows, csr_from_parts
+from hpcspec.parallel.halo import Halo
+from hpcspec.parallel.rows import RowLayout, all_sparse_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Adjacency:
+    """This rank's rows of a symmetric W with positive float64 weights and no diagonal.
+
+    Vertices may be ordered for locality, so all randomness and ties go by `ids`, their row numbers
+    in the user's input.
+    """
+
+    halo: Halo
+    indptr: np.ndarray
+    weights: np.ndarray
+    ids: np.ndarray
+
+    @classmethod
+    def from_rows(cls, rows: sp.csr_array, layout: RowLayout, ids: np.ndarray) -> Adjacency:
+        """From CSR rows with global columns. Collective."""
+        weights = rows.data.astype(np.float64, copy=False)
+        return cls(Halo(layout, rows.indices), rows.indptr.astype(np.int64), weights, ids)
+
+    @property
+    def layout(self) -> RowLayout:
+        return self.halo.layout
+
+    @property
+    def columns(self) -> np.ndarray:
+        """Each edge's other end, as a position in an array extended by the halo."""
+        return self.halo.columns
+
+    @cached_property
+    def degrees(self) -> np.ndarray:
+        matrix = csr_from_parts(self.weights, self.columns, self.indptr, self.halo.size)
+        return matrix @ np.ones(self.halo.size)
+
+    def rows(self, names: np.ndarray | None = None) -> sp.csr_array:
+        """CSR rows with global columns, or with vertex i's column called names[i]. Collective."""
+        extended = self.halo.indices if names is None else self.halo.extend(names)
+        return csr_from_parts(self.weights, extended[self.columns], self.indptr, self.layout.n)
+
+    def restricted(self, keep: np.ndarray) -> Adjacency:
+        """The graph of the vertices in the mask `keep`, a union of components. Collective."""
+        layout = RowLayout.of(self.layout.comm, int(keep.sum()))
+        rows = self.rows(layout.start + np.cumsum(keep) - 1)[np.flatnonzero(keep)]
+        return Adjacency.from_rows(rows, layout, self.ids[keep])
+
+    def gathered(self) -> tuple[np.ndarray, np.ndarray]:
+        """A small graph's dense W in order of id, and this rank's places in it. Collective."""
+        order = np.argsort(all_rows(self.layout.comm, self.ids))
+        dense = all_sparse_rows(self.layout.comm, self.rows()).toarray()
+        return dense[np.ix_(order, order)], np.argsort(order)[self.layout.start : self.layout.stop]

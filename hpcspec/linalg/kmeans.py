@@ -1,0 +1,144 @@
+"""Distributed k-means: starts compete on a weighted sample, and the best runs on all rows."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+from mpi4py import MPI
+
+from hpcspec.linalg.tall import row_chunks
+from hpcspec.parallel.exchange import all_rows, reduced
+from hpcspec.parallel.random import substream, uniform
+from hpcspec.parallel.threads import one_thread
+
+_SAMPLE_PASSES = 30
+_FULL_PASSES = 20
+_SETTLED_SHARE = 2e-4
+_INERTIA_TIE = 1e-5
+
+
+def nearest_centres(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """The index of each row's nearest centre, computed in the centres' precision."""
+    labels = np.empty(len(rows), np.intp)
+    halves = np.einsum("ij,ij->i", centres, centres) / 2
+    for chunk in row_chunks(len(rows), len(centres)):
+        closeness = rows[chunk] @ centres.T
+        closeness -= halves
+        closeness.argmax(axis=1, out=labels[chunk])
+    return labels
+
+
+def _totals(rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
+    """Each cluster's weighted sum of rows, with its total weight as a last column."""
+    totals = np.zeros((k, rows.shape[1] + 1))
+    for chunk in row_chunks(*rows.shape, entries=1 << 18):
+        starts = np.arange(chunk.stop - chunk.start + 1)
+        members = sp.csc_array((weights[chunk], labels[chunk], starts), (k, len(starts) - 1))
+        totals[:, :-1] += members @ rows[chunk]
+    totals[:, -1] = np.bincount(labels, weights, k)
+    return totals
+
+
+def lloyd(
+    comm: MPI.Comm, rows: np.ndarray, weights: np.ndarray, centres: np.ndarray, passes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Lloyd's iteration until next to no label changes; returns labels and centres. Collective."""
+    k, n = len(centres), comm.allreduce(len(rows))
+    centres = centres.copy()
+    labels = nearest_centres(rows, centres)
+    totals = reduced(comm, _totals(rows, weights, labels, k))
+    for _ in range(passes):
+        filled = totals[:, -1] > 1e-6
+        centres[filled] = totals[filled, :-1] / totals[filled, -1:]
+        earlier, labels = labels, nearest_centres(rows, centres)
+        moved = np.flatnonzero(labels != earlier)
+        if comm.allreduce(len(moved)) <= _SETTLED_SHARE * n:
+            break
+        both = np.concatenate([moved, moved])
+        signed = np.concatenate([weights[moved], -weights[moved]])
+        ends = np.concatenate([labels[moved], earlier[moved]])
+        totals += reduced(comm, _totals(rows[both], signed, ends, k))
+    return labels, centres
+
+
+def _pivoted_start(rows: np.ndarray, emphasis: np.ndarray, k: int) -> np.ndarray:
+    """The k most independent rows (Damle, Minden and Ying 2019)."""
+    scaled = (rows * emphasis[:, None]).T
+    return rows[scipy.linalg.qr(scaled, mode="r", pivoting=True, check_finite=False)[1][:k]]
+
+
+def _greedy_start(
+    rows: np.ndarray, weights: np.ndarray, ids: np.ndarray, k: int, seed: int
+) -> np.ndarray:
+    """Greedy k-means++. Draws are races of hashed clocks, which rounding hardly ever upsets."""
+    trials = 2 + int(np.log(k))
+    # Each draw reads the clocks from another offset, so one row of them serves all draws.
+    speeds = np.tile(-1 / np.log(uniform(seed, ids, 1)[:, 0]), 2).astype(rows.dtype)
+    offsets = (uniform(substream(seed, "offsets"), np.arange(k), trials) * len(rows)).astype(int)
+    clocks = np.lib.stride_tricks.sliding_window_view(speeds, len(rows))
+    halves = np.einsum("ij,ij->i", rows, rows) / 2
+    columns = np.ascontiguousarray(rows.T)
+    costs = np.full(len(rows), 4 * halves.max())
+    chosen = []
+    for step in range(k):
+        candidates = (clocks[offsets[step, : trials if step else 1]] * (costs * weights)).argmax(1)
+        offers = halves - rows[candidates] @ columns
+        offers += halves[candidates, None]
+        np.clip(offers, 0, costs, out=offers)
+        totals = offers @ weights
+        best = int(np.argmax(totals <= totals.min() * (1 + _INERTIA_TIE)))
+        chosen.append(candidates[best])
+        costs = offers[best]
+    return rows[chosen]
+
+
+def _best_start(
+    comm: MPI.Comm, rows: np.ndarray, ids: np.ndarray, leverage: np.ndarray, k: int, seed: int
+) -> np.ndarray:
+    # Half of the sample goes by leverage, of which every cluster has the same however small it is.
+    n, size = comm.allreduce(len(rows)), max(100 * k, 4000)
+    chance = size / 2 * (1 / n + leverage / comm.allreduce(float(leverage.sum(dtype=np.float64))))
+    if n <= size:
+        chance[:] = 1
+    taken = np.flatnonzero(uniform(substream(seed, "sample"), ids, 1)[:, 0] < chance)
+    order = np.argsort(all_rows(comm, ids[taken]))
+    sample, sample_ids, chance, leverage = (
+        all_rows(comm, values[taken])[order] for values in (rows, ids, chance, leverage)
+    )
+    weights = (1 / np.minimum(chance, 1)).astype(rows.dtype)
+
+    n_starts = int(np.clip(120 // k, 4, 12))
+    inertias, found = np.zeros(n_starts), np.zeros((n_starts, k, rows.shape[1]), rows.dtype)
+    with one_thread():
+        for start in range(comm.rank, n_starts, comm.size):
+            start_seed = substream(seed, f"start {start}")
+            if start == 0 and k <= min(sample.shape):
+                jitter = 1 + 1e-3 * uniform(start_seed, sample_ids, 1)[:, 0]  # Breaks ties.
+                centres = _pivoted_start(sample, (np.sqrt(leverage) * jitter).astype(rows.dtype), k)
+            else:
+                centres = _greedy_start(sample, weights, sample_ids, k, start_seed)
+            labels, found[start] = lloyd(MPI.COMM_SELF, sample, weights, centres, _SAMPLE_PASSES)
+            errors = sample - found[start][labels]
+            inertias[start] = np.einsum("ij,ij->i", errors, errors) @ weights.astype(np.float64)
+    inertias = reduced(comm, inertias)
+    best = np.argmax(inertias <= inertias.min() * (1 + _INERTIA_TIE) + 1e-12 * n)
+    return reduced(comm, found[best])
+
+
+def kmeans(
+    comm: MPI.Comm, rows: np.ndarray, ids: np.ndarray, leverage: np.ndarray, k: int, seed: int
+) -> np.ndarray:
+    """Labels below k for this rank's rows, whose global numbers are `ids`. Collective.
+
+    `leverage` is each row's share of the embedding before it was normalised.
+    """
+    centres = _best_start(comm, rows, ids, leverage, k, substream(seed, "k-means"))
+    return lloyd(comm, rows, np.ones(len(rows), rows.dtype), centres, _FULL_PASSES)[0]
+
+
+def number_by_first_row(comm: MPI.Comm, labels: np.ndarray, start: int, k: int) -> np.ndarray:
+    """Rename clusters 0, 1, ... in order of first occurrence, leaving no gap. Collective."""
+    first = np.full(k, np.iinfo(np.int64).max)
+    np.minimum.at(first, labels, np.arange(start, start + len(labels)))
+    return np.argsort(np.argsort(reduced(comm, first, MPI.MIN)))[labels]

@@ -1,0 +1,131 @@
+"""The product of a graph's scaled Laplacian with blocks of vectors.
+
+A *block* is this rank's rows of some vectors, in a multiple of LANES columns. Products work on a
+*panel*: one cache line or two of columns, with room for the ghost rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from hpcspec.linalg.adjacency import Adjacency
+from hpcspec.parallel.jit import kernel
+from hpcspec.parallel.simd import (
+    LANES,
+    add_scaled,
+    aligned_zeros,
+    load,
+    prefetch,
+    scale,
+    store,
+    subtract,
+)
+
+BFLOAT16 = np.dtype(np.uint16)
+# Enough edges ahead to hide a trip to main memory when neighbours are scattered.
+_PREFETCH_DISTANCE = 192
+
+
+@kernel
+def _divide_rows(
+    indptr: np.ndarray, weights: np.ndarray, divisors: np.ndarray, out: np.ndarray
+) -> None:
+    for i in range(len(divisors)):
+        factor = 1.0 / divisors[i]
+        for e in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            out[e] = weights[e] * factor
+
+
+@kernel
+def _fused_product(
+    indptr: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    first: int,
+    x: np.ndarray,
+    y: np.ndarray,
+    z: np.ndarray,
+    factors: np.ndarray,
+) -> None:
+    of_product, of_x, of_y, of_z = factors[0], factors[1], factors[2], factors[3]
+    last = np.uint64(len(columns) - 1)
+    for i in range(len(indptr) - 1):
+        own = load(x, first + i)
+        total = subtract(own, own)
+        # Summing differences keeps small eigenvalues accurate in low precision.
+        for e in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            prefetch(x, columns[min(e + np.uint64(_PREFETCH_DISTANCE), last)])
+            total = add_scaled(total, weights[e], subtract(own, load(x, columns[e])))
+        total = add_scaled(scale(of_product, total), of_x, own)
+        if of_y != 0:
+            total = add_scaled(total, of_y, load(y, first + i))
+        if of_z != 0:
+            total = add_scaled(total, of_z, load(z, first + i))
+        store(y, first + i, total)
+
+
+def column_panels(width: int, lanes: int = LANES) -> Iterator[slice]:
+    for start in range(0, width, lanes):
+        yield slice(start, min(start + lanes, width))
+
+
+class Laplacian:
+    """A = diag(mass)^-1 (D - W). With mass >= D its eigenvalues lie in [0, UPPER_BOUND]."""
+
+    UPPER_BOUND = 2.0
+
+    def __init__(self, graph: Adjacency, mass: np.ndarray) -> None:
+        self.graph, self.mass = graph, mass
+        self.comm = graph.layout.comm
+        self.own = graph.halo.own
+        self._weights: dict[np.dtype, np.ndarray] = {}
+        self._panels: dict[tuple[int, int], np.ndarray] = {}
+
+    def panel(self, number: int, dtype: Any) -> np.ndarray:
+        """A work panel, reused between calls since fresh memory costs as much as a product."""
+        row_bytes = max(LANES * np.dtype(dtype).itemsize, 64)
+        if (number, row_bytes) not in self._panels:
+            shape = (self.graph.halo.size, row_bytes)
+            self._panels[number, row_bytes] = aligned_zeros(shape, np.uint8)
+        return self._panels[number, row_bytes].view(dtype)
+
+    def release(self) -> None:
+        """Free the work memory."""
+        self._panels.clear()
+        self._weights.clear()
+
+    def _scaled_weights(self, dtype: np.dtype) -> np.ndarray:
+        if dtype not in self._weights:
+            self._weights[dtype] = np.empty(len(self.graph.weights), dtype)
+            _divide_rows(self.graph.indptr, self.graph.weights, self.mass, self._weights[dtype])
+        return self._weights[dtype]
+
+    def step(
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        of_product: float = 1.0,
+        of_x: float = 0.0,
+        of_y: float = 0.0,
+        of_z: float = 0.0,
+        z: np.ndarray | None = None,
+    ) -> None:
+        """y <- of_product A x + of_x x + of_y y + of_z z, for panels. Collective."""
+        graph = self.graph
+        graph.halo.update(x)
+        weights = self._scaled_weights(np.result_type(x.dtype, np.float32))
+        factors = np.array([of_product, of_x, of_y, of_z], weights.dtype)
+        z = x if z is None else z
+        _fused_product(graph.indptr, graph.columns, weights, self.own.start, x, y, z, factors)
+
+    def apply(self, block: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """out <- A block. Collective."""
+        x, y = self.panel(0, block.dtype), self.panel(1, block.dtype)
+        for columns in column_panels(block.shape[1]):
+            x[self.own] = block[:, columns]
+            self.step(x, y)
+            out[:, columns] = y[self.own]
+        return out

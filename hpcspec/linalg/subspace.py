@@ -1,0 +1,121 @@
+"""A block of trial vectors for a Laplacian's lowest eigenpairs, and the tests of its quality."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from mpi4py import MPI
+
+from hpcspec.linalg.laplacian import Laplacian
+from hpcspec.linalg.tall import combine, gram, ritz_pairs, row_chunks, unit_rows
+from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.random import RowSample, bits, substream
+from hpcspec.parallel.simd import LANES
+
+LABEL_TOLERANCE = 0.02
+_TEST_ROWS = 4000
+
+
+def dependence_cut(block: np.ndarray) -> float:
+    """The Gram eigenvalue below which a direction of `block` is mostly rounding."""
+    return 3e-6 if block.dtype == np.float32 else 1e-11
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The `count` lowest pairs of L u = lambda M u, whose components are 0 to n_null - 1."""
+
+    operator: Laplacian
+    component: np.ndarray
+    n_null: int
+    count: int
+    seed: int
+
+    @property
+    def comm(self) -> MPI.Intracomm:
+        return self.operator.comm
+
+    @property
+    def width(self) -> int:
+        """Columns of a block: the spare ones speed convergence and expose repeated eigenvalues."""
+        return -(-(self.count + max(4, self.count // 5)) // LANES) * LANES
+
+    @cached_property
+    def mass(self) -> np.ndarray:
+        """The diagonal of M scaled to mean 1, which keeps float32 in range for any weights."""
+        total = self.comm.allreduce(self.operator.mass.sum())
+        return self.operator.mass * (self.operator.graph.layout.n / total)
+
+    @cached_property
+    def test_rows(self) -> RowSample:
+        ids = self.operator.graph.ids
+        return RowSample(self.comm, substream(self.seed, "test rows"), ids, _TEST_ROWS)
+
+    def set_null_vectors(self, block: np.ndarray) -> None:
+        """Write the components' indicators into the leading columns."""
+        block[:, : self.n_null] = self.component[:, None] == np.arange(self.n_null)
+
+    def randomise(self, block: np.ndarray, purpose: str) -> None:
+        """Fill `block` with signs hashed from the ids, of even size in the M-norm."""
+        size = np.maximum(self.mass, 1e-12).astype(block.dtype)[:, None] ** -0.5
+        flips = bits(substream(self.seed, purpose), self.operator.graph.ids, block.shape[1])
+        for rows in row_chunks(*block.shape):
+            np.multiply(flips[rows] - np.float32(0.5), size[rows], out=block[rows])
+
+    def rayleigh_ritz(self, block: np.ndarray) -> Subspace:
+        """Rotate `block`, in place, into M-orthonormal Ritz vectors. Collective."""
+        self.set_null_vectors(block)
+        products = np.empty_like(block)
+        for attempt in range(self.width):
+            self.operator.apply(block, products)
+            inner, energy = gram(self.comm, block, self.mass, block, products)
+            values, coefficients = ritz_pairs(inner, energy, self.n_null, dependence_cut(block))
+            sampled = self.test_rows.gather(products) @ coefficients
+            combine(block, coefficients)
+            if len(values) == self.width:
+                return Subspace(self, block, values, sampled)
+            self.randomise(block[:, len(values) :], f"refill {attempt}")
+        raise ArithmeticError("random vectors did not complete the block")
+
+
+class Subspace:
+    """Ritz vectors in the columns of `block`, with their ascending `values`."""
+
+    def __init__(
+        self, problem: Problem, block: np.ndarray, values: np.ndarray, sampled_products: np.ndarray
+    ) -> None:
+        self.problem, self.block, self.values = problem, block, values
+        wanted = slice(0, problem.count)
+        self._rows = problem.test_rows.gather(block)[:, wanted].astype(np.float64)
+        self._residual_rows = sampled_products[:, wanted] - self._rows * values[wanted]
+
+    def row_error(self) -> float:
+        """An estimate, from residuals and gaps, of the rows' RMS error relative to their length."""
+        gaps = np.maximum(self.values[-1] - self.values[: self.problem.count], 1e-12)
+        errors = np.square(self._residual_rows / gaps).sum(axis=1)
+        return float(np.sqrt(np.mean(errors / np.square(self._rows).sum(axis=1))))
+
+    def row_change(self, earlier: Subspace) -> float:
+        """The RMS distance between the unit rows now and earlier, after the best rotation."""
+        now, then = unit_rows(self._rows), unit_rows(earlier._rows)
+        agreement = np.linalg.svd(now.T @ then, compute_uv=False).sum() / len(now)
+        return float(np.sqrt(max(2 - 2 * agreement, 0)))
+
+    def estimated_residuals(self) -> np.ndarray:
+        """The wanted pairs' residual norms, as the test rows show them."""
+        problem = self.problem
+        mass = problem.test_rows.gather(problem.mass)
+        share = len(mass) / problem.operator.graph.layout.n
+        return np.sqrt(mass @ np.square(self._residual_rows) / share)
+
+    def residuals(self) -> np.ndarray:
+        """The wanted pairs' residuals in the M-norm. Collective."""
+        problem = self.problem
+        products = problem.operator.apply(self.block, np.empty(self.block.shape, self.block.dtype))
+        squares = np.zeros(problem.width)
+        for rows in row_chunks(*products.shape):
+            residuals = products[rows] - self.block[rows] * self.values
+            squares += problem.mass[rows] @ np.square(residuals)
+        return np.sqrt(reduced(problem.comm, squares))[: problem.count]

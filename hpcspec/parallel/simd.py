@@ -1,0 +1,224 @@
+"""Vector instructions for kernels, where the compiler's own vectorising is several times slower.
+
+They are written as portable LLVM vectors, which the compiler splits to fit any processor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+LANES = 16
+TILE_ROWS = 8
+TILE_COLUMNS = 2 * LANES
+_CACHE_LINE = 64
+_I32 = ir.IntType(32)
+_Lowering = tuple[Any, Callable[..., Any]]
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    skip = -raw.ctypes.data % _CACHE_LINE
+    return raw[skip : skip + size].view(dtype).reshape(shape)
+
+
+class _Vector(types.Type):
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"vector({element} x {lanes})")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _row_vector(panel: Any) -> _Vector:
+    """A uint16 panel holds bfloat16, the upper halves of float32, at twice the columns."""
+    if panel.dtype == types.uint16:
+        return _Vector(types.float32, 2 * LANES)
+    return _Vector(panel.dtype, LANES)
+
+
+def _data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
+    return context.make_array(array_type)(context, builder, array).data
+
+
+def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    data = _data(context, builder, signature.args[0], arguments[0])
+    row = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    stored = ir.VectorType(
+        context.get_data_type(signature.args[0].dtype), _row_vector(signature.args[0]).lanes
+    )
+    return builder.gep(builder.bitcast(data, stored.as_pointer()), [row])
+
+
+def _splat(builder: Any, scalar: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, lanes), None)
+    first = builder.insert_element(empty, scalar, _I32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_I32, lanes), None))
+
+
+def _multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
+    product = builder.fmul(left, right, flags=["contract"])
+    return builder.fadd(product, addend, flags=["contract"])
+
+
+@intrinsic
+def load(_typing: Any, panel: Any, row: Any) -> _Lowering:
+    """One row of a C-ordered panel: LANES floats, or twice as many bfloat16."""
+    vector = _row_vector(panel)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = builder.load(_row_pointer(context, builder, signature, arguments), align=2)
+        if panel.dtype != types.uint16:
+            return value
+        wide = builder.zext(value, ir.VectorType(_I32, vector.lanes))
+        upper = builder.shl(wide, _splat(builder, _I32(16), vector.lanes))
+        return builder.bitcast(upper, context.get_value_type(vector))
+
+    return vector(panel, row), lower
+
+
+@intrinsic
+def store(_typing: Any, panel: Any, row: Any, vector: Any) -> _Lowering:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        value = arguments[2]
+        if panel.dtype == types.uint16:
+            value = builder.bitcast(value, ir.VectorType(_I32, vector.lanes))
+            value = builder.add(value, _splat(builder, _I32(0x8000), vector.lanes))  # Rounds.
+            value = builder.lshr(value, _splat(builder, _I32(16), vector.lanes))
+            value = builder.trunc(value, ir.VectorType(ir.IntType(16), vector.lanes))
+        builder.store(value, _row_pointer(context, builder, signature, arguments), align=2)
+
+    return types.void(panel, row, vector), lower
+
+
+@intrinsic
+def prefetch(_typing: Any, panel: Any, row: Any) -> _Lowering:
+    """Start fetching one row of a panel into the cache."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        byte_pointer = ir.IntType(8).as_pointer()
+        first = builder.bitcast(_row_pointer(context, builder, signature, arguments), byte_pointer)
+        kind = ir.FunctionType(ir.VoidType(), [byte_pointer, _I32, _I32, _I32])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for offset in range(0, _row_vector(panel).lanes * panel.dtype.bitwidth // 8, _CACHE_LINE):
+            builder.call(fetch, [builder.gep(first, [_I32(offset)]), _I32(0), _I32(3), _I32(1)])
+
+    return types.void(panel, row), lower
+
+
+@intrinsic
+def subtract(_typing: Any, left: Any, right: Any) -> _Lowering:
+    return left(left, right), lambda _context, builder, _signature, pair: builder.fsub(*pair)
+
+
+@intrinsic
+def scale(_typing: Any, factor: Any, vector: Any) -> _Lowering:
+    def lower(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.fmul(_splat(builder, arguments[0], vector.lanes), arguments[1])
+
+    return vector(vector.element, vector), lower
+
+
+@intrinsic
+def add_scaled(_typing: Any, addend: Any, factor: Any, vector: Any) -> _Lowering:
+    """addend + factor * vector."""
+
+    def lower(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        factors = _splat(builder, arguments[1], vector.lanes)
+        return _multiply_add(builder, factors, arguments[2], arguments[0])
+
+    return vector(vector, vector.element, vector), lower
+
+
+@intrinsic
+def count_ones(_typing: Any, word: Any) -> _Lowering:
+    return types.int64(types.uint64), lambda _context, builder, _signature, one: builder.ctpop(*one)
+
+
+@intrinsic
+def lowest_one(_typing: Any, word: Any) -> _Lowering:
+    """The position of the lowest set bit of a word that is not zero."""
+
+    def lower(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.int64(types.int64), lower
+
+
+@intrinsic
+def score_tile(
+    _typing: Any, rows: Any, panels: Any, which: Any, limits: Any, scores: Any, masks: Any
+) -> _Lowering:
+    """A float32 matrix product fused with a comparison, which spares a pass over the product.
+
+    With rows (TILE_ROWS, m) and P = panels[which] of shape (m + 1, TILE_COLUMNS), set
+    scores = rows @ P[:m] + P[m], and bit j of the int64 masks[i] where scores[i, j] <= limits[i].
+    Returns whether any bit is set.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        index = context.get_value_type(types.intp)
+        vector = ir.VectorType(ir.FloatType(), LANES)
+        halves = TILE_COLUMNS // LANES
+        left, right, bounds, out, bits = (
+            _data(context, builder, signature.args[i], arguments[i]) for i in (0, 1, 3, 4, 5)
+        )
+        depth = builder.extract_value(
+            context.make_array(rows)(context, builder, arguments[0]).shape, 1
+        )
+        first = builder.mul(arguments[2], builder.add(depth, index(1)))
+        right, out = (builder.bitcast(data, vector.as_pointer()) for data in (right, out))
+
+        def panel_vector(step: Any, half: int) -> Any:
+            at = builder.add(builder.mul(builder.add(first, step), index(halves)), index(half))
+            return builder.load(builder.gep(right, [at]), align=4)
+
+        def accumulate(some_rows: range, some_halves: range) -> dict[tuple[int, int], Any]:
+            sums = {
+                (row, half): cgutils.alloca_once_value(builder, panel_vector(depth, half))
+                for row in some_rows
+                for half in some_halves
+            }
+            with cgutils.for_range(builder, depth) as loop:
+                columns = {half: panel_vector(loop.index, half) for half in some_halves}
+                for (row, half), total in sums.items():
+                    at = builder.add(builder.mul(depth, index(row)), loop.index)
+                    factor = _splat(builder, builder.load(builder.gep(left, [at])), LANES)
+                    updated = _multiply_add(builder, factor, columns[half], builder.load(total))
+                    builder.store(updated, total)
+            return {place: builder.load(total) for place, total in sums.items()}
+
+        # The sums must stay in registers; without AVX-512 only a quarter of the tile fits.
+        roomy = "+avx512f" in context.codegen().magic_tuple()[2]
+        height, width = (TILE_ROWS, halves) if roomy else (TILE_ROWS // 2, 1)
+        row_masks = [index(0)] * TILE_ROWS
+        for top in range(0, TILE_ROWS, height):
+            for side in range(0, halves, width):
+                sums = accumulate(range(top, top + height), range(side, side + width))
+                for (row, half), total in sums.items():
+                    builder.store(total, builder.gep(out, [index(row * halves + half)]), align=4)
+                    limit = _splat(builder, builder.load(builder.gep(bounds, [index(row)])), LANES)
+                    passed = builder.fcmp_ordered("<=", total, limit)
+                    word = builder.zext(builder.bitcast(passed, ir.IntType(LANES)), index)
+                    word = builder.shl(word, index(half * LANES))
+                    row_masks[row] = builder.or_(row_masks[row], word)
+        union = index(0)
+        for row, mask in enumerate(row_masks):
+            builder.store(mask, builder.gep(bits, [index(row)]))
+            union = builder.or_(union, mask)
+        return builder.icmp_unsigned("!=", union, index(0))
+
+    return types.boolean(rows, panels, types.intp, limits, scores, masks), lower
