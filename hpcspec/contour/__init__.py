@@ -1,0 +1,1 @@
+"""Eigenpairs of a symmetric-definite pencil in part of its spectrum, by contour integration."""

@@ -1,0 +1,173 @@
+"""The block Sakurai-Sugiura method on one interval: moments, growth and refinement."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import scipy.linalg as la
+
+from hpcspec.contour.counting import Interval, contour_around, estimated_count, probes
+from hpcspec.contour.options import ContourOptions
+from hpcspec.contour.pencil import Eigenpairs
+from hpcspec.contour.resolvent import Resolvent
+from hpcspec.linalg.replicated import on_first_rank
+from hpcspec.linalg.tall_svd import truncated_svd
+from hpcspec.parallel.errors import ConvergenceError
+from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.memory import require_memory
+from hpcspec.parallel.report import Report
+
+_SMALLEST_BLOCK = 8
+# The moments have this many columns for each eigenvalue.
+_OVERSAMPLING = 2.5
+_MAX_REFINEMENTS = 30
+# A wanted eigenvector passes the filter with a gain of 1/2 or more; a blend of others does not.
+_GENUINE_GAIN = 0.1
+_NEGLIGIBLE_GAIN = 1e-8
+# Eigenvalues nearer than this share of the interval act on the moments as a repeated one.
+_CLUSTER_WIDTH = 1e-6
+_MOMENT_COPIES = 7
+
+
+class IntervalSearch:
+    """Finds every eigenpair in the interval, or raises ConvergenceError. Collective."""
+
+    def __init__(
+        self,
+        resolvent: Resolvent,
+        interval: Interval,
+        options: ContourOptions,
+        seed: int,
+        report: Report,
+    ) -> None:
+        self.resolvent, self.pencil, self.interval = resolvent, resolvent.pencil, interval
+        self.options, self.seed, self.report = options, seed, report
+        self.rule = contour_around(self.pencil, interval.lower, interval.upper, options)
+        self.moments = np.empty((self.pencil.layout.n_local, 0, options.n_moments))
+        self.estimate = 0.0
+        self.subspace = self.refinements = 0
+
+    @property
+    def block_size(self) -> int:
+        return self.moments.shape[1]
+
+    def run(self) -> Eigenpairs:
+        count, fixed = self.interval.count, self.options.block_size
+        if count == 0:
+            return Eigenpairs.none(self.pencil.layout.n_local)
+        if fixed and count and fixed * self.options.n_moments < count:
+            raise self._failure(0)
+        self._grow(fixed or self._block_for(count or 0))
+        if not fixed and count is None and self._block_for(self.estimate) > self.block_size:
+            self._grow(self._block_for(self.estimate))
+        while True:
+            pairs, complete = self._converge()
+            if complete:
+                return pairs
+            expected = max(self.estimate if count is None else count, len(pairs.values))
+            if fixed or self.block_size >= min(max(4 * expected, 64), 2 * self.pencil.n):
+                raise self._failure(len(pairs.values))
+            self._grow(2 * self.block_size)
+
+    def _block_for(self, count: float) -> int:
+        return max(math.ceil(_OVERSAMPLING * count / self.options.n_moments), _SMALLEST_BLOCK)
+
+    def _grow(self, block_size: int) -> None:
+        """Add the moments of fresh probes to those in hand."""
+        pencil, grid, n_moments = self.pencil, self.resolvent.grid, self.options.n_moments
+        width = block_size * n_moments
+        rows = _MOMENT_COPIES * pencil.layout.n_local + grid.layout.n_local / grid.shape.blocks
+        require_memory(
+            pencil.comm,
+            8 * width * (rows + _MOMENT_COPIES * min(width, pencil.n)),
+            f"a contour subspace of {pencil.n:,} x {width:,}",
+            "ask for fewer eigenvalues, or use more ranks",
+        )
+        with self.report.stage("shifted solves"):
+            V = probes(pencil, self.seed, self.block_size, block_size)
+            S = self.resolvent.moments(self.rule, V, n_moments, first=self.block_size)
+        self.estimate = estimated_count(pencil, V, S[:, :, 0])
+        self.moments = np.concatenate([self.moments, S], axis=1)
+
+    def _converge(self) -> tuple[Eigenpairs, bool]:
+        """The converged pairs that the moments lead to, and whether they are all there are."""
+        count, width = self.interval.count, self.block_size * self.options.n_moments
+        pairs, _ = self._ritz_pairs(self.moments.reshape(len(self.moments), width))
+        self.subspace = len(pairs.values)
+        candidates = self._inside(pairs.values)
+        previous = math.inf
+        for _ in range(_MAX_REFINEMENTS):
+            errors = pairs.residuals / self._allowed_residual(pairs.values[candidates])
+            found = pairs.subset(candidates & (errors <= 1))
+            worst = errors[candidates].max(initial=0.0)
+            if count is None and worst <= 1:
+                return found, self._seems_complete(found.values)
+            if count is not None and len(found.values) >= count:
+                return found.subset(self._innermost(found.values, count)), True
+            if worst <= 1 or worst > 0.7 * previous or candidates.sum() < 0.9 * (count or 0):
+                break
+            previous = worst
+            pairs, gains = self._refined(pairs)
+            candidates = self._inside(pairs.values) & (gains > _GENUINE_GAIN)
+        return found, False
+
+    def _ritz_pairs(self, S: np.ndarray) -> tuple[Eigenpairs, np.ndarray]:
+        """Rayleigh-Ritz on the span of S, and how strongly S holds each vector."""
+        pencil, comm = self.pencil, self.pencil.comm
+        with self.report.stage("subspace"):
+            U, sigma = truncated_svd(comm, S, pencil.B.times, pencil.b_diagonal, self.options.delta)
+            T = reduced(comm, U.T @ pencil.A.times(U))
+            values, rotation = on_first_rank(comm, _diagonalise, T)
+            vectors = U @ rotation
+            pairs = Eigenpairs(values, vectors, pencil.residuals(values, vectors))
+        return pairs, la.norm(sigma[:, None] * rotation, axis=0)
+
+    def _refined(self, pairs: Eigenpairs) -> tuple[Eigenpairs, np.ndarray]:
+        """Filter the Ritz vectors in and near the interval once more."""
+        self.refinements += 1
+        near = pairs.subset(abs(self.rule.gain(pairs.values)) > _NEGLIGIBLE_GAIN)
+        with self.report.stage("shifted solves"):
+            filtered = self.resolvent.refine(self.rule, near.values, near.vectors)
+        return self._ritz_pairs(filtered)
+
+    def _beyond(self, values: np.ndarray) -> np.ndarray:
+        return np.maximum(self.interval.lower - values, values - self.interval.upper)
+
+    def _inside(self, values: np.ndarray) -> np.ndarray:
+        # Twice the slack of the inertia, so that rounding cannot hide a value that it counted.
+        return self._beyond(values) <= 2 * self.pencil.rounding
+
+    def _innermost(self, values: np.ndarray, count: int) -> np.ndarray:
+        return np.sort(np.argsort(self._beyond(values))[:count])
+
+    def _allowed_residual(self, values: np.ndarray) -> float:
+        scale = min(self.interval.upper - self.interval.lower, float(abs(values).max(initial=0.0)))
+        return max(self.options.tol * scale, self.pencil.rounding)
+
+    def _seems_complete(self, values: np.ndarray) -> bool:
+        """With no count to compare with: the moments had room to spare, and so had the block.
+
+        L probes show at most L copies of an eigenvalue, so L copies may stand for more.
+        """
+        L = self.block_size
+        if len(values) == self.pencil.n:
+            return True
+        spans = values[L - 1 :] - values[: max(len(values) - L + 1, 0)]
+        cluster = _CLUSTER_WIDTH * (self.interval.upper - self.interval.lower)
+        crowded = (spans <= cluster + self.pencil.rounding).any()
+        return self.subspace < L * self.options.n_moments and not crowded
+
+    def _failure(self, n_found: int) -> ConvergenceError:
+        interval, fixed = self.interval, self.options.block_size
+        wanted = f"about {self.estimate:.0f}" if interval.count is None else interval.count
+        remedy = "raise block_size or leave it unset" if fixed else "raise n_points or tol"
+        return ConvergenceError(
+            f"[{interval.lower:.6g}, {interval.upper:.6g}] holds {wanted} eigenvalues, but "
+            f"{fixed or self.block_size} probes with {self.options.n_moments} moments "
+            f"{f'found only {n_found}' if self.block_size else 'cannot span them'}; {remedy}"
+        )
+
+
+def _diagonalise(T: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return la.eigh((T + T.T) / 2, driver="evd")

@@ -1,0 +1,120 @@
+"""The unbalanced orthogonal Procrustes problem: min tr(C'HC) - 2 tr(C'G) over C'C = I.
+
+Self-consistent-field steps (Zhang, Yang, Shen and Ying, 2020) find the basin, and Riemannian
+gradient steps of Barzilai-Borwein length finish. The problem is not convex, so the result is a
+stationary point.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg as la
+
+# Far below what accuracy needs, so that runs which differ by rounding end in one place.
+_TOLERANCE = 1e-11
+_LARGE_ORDER = 150
+_SCF_STEPS, _SCF_STEPS_IF_LARGE = 50, 5
+_GRADIENT_STEPS = 5000
+_HALVINGS = 30
+_RANK_CUT = 1e-9
+
+
+@dataclass(frozen=True)
+class Procrustes:
+    C: np.ndarray
+    free: np.ndarray
+    """An orthonormal basis of G's null space. The sign of each C @ free[:, j] is arbitrary."""
+    iterations: int
+    residual: float
+    """The norm of the Riemannian gradient, over |HC| + |G|."""
+
+
+def polar(P: np.ndarray) -> np.ndarray:
+    """The matrix with orthonormal columns that is nearest to P."""
+    left, _, right = np.linalg.svd(P, full_matrices=False)
+    return left @ right
+
+
+def oriented(vectors: np.ndarray) -> np.ndarray:
+    """The columns with signs set by a fixed direction that no symmetry is likely to cancel."""
+    return vectors * np.where(np.sqrt(np.arange(2, len(vectors) + 2)) @ vectors < 0, -1, 1)
+
+
+def _lowest(H: np.ndarray, count: int) -> np.ndarray:
+    return la.eigh(H, subset_by_index=(0, count - 1), check_finite=False)[1]
+
+
+class _Point:
+    """A feasible C with its objective and gradient."""
+
+    def __init__(self, H: np.ndarray, G: np.ndarray, C: np.ndarray) -> None:
+        HC = H @ C
+        R = HC - G
+        inner = C.T @ R
+        self.C = C
+        self.objective = float(np.vdot(C, R - G))
+        self.gradient = R - C @ ((inner + inner.T) / 2)
+        self.size = float(np.linalg.norm(HC) + np.linalg.norm(G)) or 1.0
+        self.residual = float(np.linalg.norm(self.gradient)) / self.size
+
+
+def _start(H: np.ndarray, G: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """polar(G), completed where G lacks rank by H's lowest directions; and G's null space."""
+    left, sigma, right = np.linalg.svd(G, full_matrices=False)
+    rank = int((sigma > _RANK_CUT * sigma[0]).sum())
+    C = left[:, :rank] @ right[:rank]
+    free = right[rank:].T
+    if free.size:
+        position = np.arange(len(free))[:, None]
+        free = oriented(free @ np.linalg.eigh(free.T @ (position * free))[1])
+        rest = la.qr(left[:, :rank])[0][:, rank:] if rank else np.eye(len(H))
+        C += rest @ _lowest(rest.T @ H @ rest, free.shape[1]) @ free.T
+    return C, free
+
+
+def _field_steps(H: np.ndarray, G: np.ndarray, point: _Point) -> tuple[_Point, int]:
+    limit = _SCF_STEPS if len(H) < _LARGE_ORDER else _SCF_STEPS_IF_LARGE
+    for step in range(limit):
+        if point.residual <= _TOLERANCE:
+            return point, step
+        pull = G @ point.C.T
+        C = _lowest(H - pull - pull.T, G.shape[1])
+        point = _Point(H, G, C @ polar(C.T @ G))
+    return point, limit
+
+
+def _gradient_steps(H: np.ndarray, G: np.ndarray, point: _Point) -> tuple[_Point, int]:
+    recent = deque([point.objective], maxlen=10)
+    length = 1 / (la.norm(H, 1) + la.norm(G) or 1.0)
+    for step in range(_GRADIENT_STEPS):
+        if point.residual <= _TOLERANCE:
+            return point, step
+        slope = np.vdot(point.gradient, point.gradient)
+        noise = 1e-14 * point.size  # Near the end, the objective changes by less than rounding.
+        for _ in range(_HALVINGS):
+            trial = _Point(H, G, polar(point.C - length * point.gradient))
+            if trial.objective <= max(recent) - 1e-4 * length * slope + noise:
+                break
+            length /= 2
+        s, y = trial.C - point.C, trial.gradient - point.gradient
+        if curvature := abs(np.vdot(s, y)):
+            length = curvature / np.vdot(y, y) if step % 2 else np.vdot(s, s) / curvature
+        point = trial
+        recent.append(point.objective)
+    return point, _GRADIENT_STEPS
+
+
+def solve_procrustes(H: np.ndarray, G: np.ndarray) -> Procrustes:
+    """Solve for symmetric H of order d, and G with d rows and at most d columns."""
+    C, free = _start(H, G)
+    point, field_steps = _field_steps(H, G, _Point(H, G, C))
+    point, gradient_steps = _gradient_steps(H, G, point)
+    C = point.C
+    if free.size:
+        # The objective cannot tell rotations of this part apart, so order it by H.
+        part = C @ free
+        C = C + (part @ np.linalg.eigh(part.T @ H @ part)[1] - part) @ free.T
+    return Procrustes(C, free, field_steps + gradient_steps, point.residual)

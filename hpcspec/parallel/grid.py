@@ -1,0 +1,140 @@
+"""The process grid: quadrature points x right-hand-side blocks x matrix rows."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.exchange import Route, all_rows, offsets_of, transfer
+from hpcspec.parallel.rows import RowLayout, Rows, all_sparse_rows
+
+# Splitting columns leaves a point's factorisation whole, and splitting rows costs traffic.
+_FACTORISATION_SHARE = 0.75
+_ROW_SPEEDUP_EXPONENT = 0.6
+
+
+class GridShape(NamedTuple):
+    points: int
+    blocks: int
+    rows: int
+
+
+def check_shape(grid: Any, n_ranks: int) -> GridShape:
+    """The user's `grid` option as a shape that holds exactly `n_ranks` ranks."""
+    sizes = list(grid) if isinstance(grid, list | tuple | np.ndarray) else []
+    if len(sizes) != 3 or not all(isinstance(n, numbers.Integral) and int(n) > 0 for n in sizes):
+        raise InputError(
+            f"grid must be three whole numbers above 0 (points, blocks, rows), not {grid!r}"
+        )
+    shape = GridShape(*map(int, sizes))
+    if math.prod(shape) != n_ranks:
+        raise InputError(
+            f"grid {'x'.join(map(str, shape))} takes {math.prod(shape)} ranks, but the job has "
+            f"{n_ranks}; change either, or leave grid unset to have it chosen"
+        )
+    return shape
+
+
+def _divisors(n: int) -> list[int]:
+    return [d for d in range(1, n + 1) if n % d == 0]
+
+
+def choose_shape(n_ranks: int, n_points: int, *, rows_needed: int, rows_useful: int) -> GridShape:
+    """The quickest shape whose groups have `rows_needed` ranks or more, or else all ranks.
+
+    Groups of more than `rows_useful` ranks are taken to be no faster.
+    """
+
+    def cost(shape: GridShape) -> float:
+        one_point = _FACTORISATION_SHARE + (1 - _FACTORISATION_SHARE) / shape.blocks
+        speedup = min(shape.rows, max(rows_useful, 1)) ** _ROW_SPEEDUP_EXPONENT
+        return math.ceil(n_points / shape.points) * one_point / speedup
+
+    shapes = [
+        GridShape(n_ranks // (rows * blocks), blocks, rows)
+        for rows in _divisors(n_ranks)
+        if rows >= min(rows_needed, n_ranks)
+        for blocks in _divisors(n_ranks // rows)
+    ]
+    return min(shapes, key=cost)
+
+
+def even_shares(n: int, parts: int) -> list[slice]:
+    """`n` items in `parts` consecutive, near-equal runs."""
+    bounds = offsets_of(n // parts + (np.arange(parts) < n % parts)).tolist()
+    return [slice(*pair) for pair in pairwise(bounds)]
+
+
+class ProcessGrid:
+    """The ranks of `home`, in groups that each hold one whole copy of its rows. Collective.
+
+    A group is `shape.rows` consecutive ranks, so that its traffic tends to stay on one host.
+    It serves one share of the points and one block of the columns. Use as a context manager.
+    """
+
+    def __init__(self, home: RowLayout, shape: GridShape) -> None:
+        comm = home.comm
+        self.home, self.shape = home, shape
+        self.n_groups = shape.points * shape.blocks
+        self.group, member = divmod(comm.rank, shape.rows)
+        group_comm: Any = comm.Split(self.group, member)
+        self.layout = RowLayout.even(group_comm, home.n)
+        """How this group's ranks share the rows."""
+        self.across = comm.Split(member, self.group)
+        """The ranks, one from each group, that hold the same rows as this one."""
+
+        # Rows travel through a piece of each rank's share, so that all ranks relay equally much.
+        self._pieces = even_shares(self.layout.n_local, self.n_groups)
+        stops = [
+            start + piece.stop
+            for start, stop in pairwise(self.layout.offsets)
+            for piece in even_shares(stop - start, self.n_groups)
+        ]
+        members, groups = np.divmod(np.searchsorted(stops, home.indices(), "right"), self.n_groups)
+        self._route = Route(comm, groups * shape.rows + members)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.layout.comm.Free()
+        self.across.Free()
+
+    def points(self, n_points: int) -> range:
+        """The points that this group serves."""
+        return range(self.group // self.shape.blocks, n_points, self.shape.points)
+
+    def columns(self, n_columns: int) -> slice:
+        """The columns that this group serves."""
+        return even_shares(n_columns, self.shape.blocks)[self.group % self.shape.blocks]
+
+    def spread(self, rows: Rows) -> Rows:
+        """Copy rows from the home layout into every group's layout. Collective."""
+        if sp.issparse(rows):
+            return all_sparse_rows(self.across, self._route.send_sparse(rows))
+        return all_rows(self.across, self._route.send(rows))
+
+    def collect(self, block: np.ndarray, n_columns: int) -> np.ndarray:
+        """Sum the groups' blocks over the points and join them, in the home layout. Collective.
+
+        `block` has this rank's rows along its first axis and `columns(n_columns)` along its second.
+        """
+        piece = self._pieces[self.group]
+        total = np.zeros((piece.stop - piece.start, n_columns, *block.shape[2:]))
+        shares = even_shares(n_columns, self.shape.blocks)
+        for step in range(self.n_groups):
+            target, source = (
+                (self.group + step) % self.n_groups,
+                (self.group - step) % self.n_groups,
+            )
+            part = total[:, shares[source % self.shape.blocks]]
+            arriving = np.empty(part.shape)
+            transfer(self.across, [(target, block[self._pieces[target]])], [(source, arriving)])
+            part += arriving
+        return self._route.reply(total)

@@ -1,0 +1,118 @@
+"""What a supervised reduction regresses on: the labelled rows and their targets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from mpi4py import MPI
+
+from hpcspec.linalg.tall import row_chunks
+from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.memory import require_memory
+from hpcspec.parallel.rows import RowLayout
+from hpcspec.reduce.features import CHUNK_ENTRIES, column_means
+
+_DEPENDENT = 1e-11
+
+
+@dataclass(frozen=True)
+class Targets:
+    rows: np.ndarray
+    """The numbers of this rank's labelled rows."""
+    values: np.ndarray | sp.csr_array
+    """Their one-hot classes, or their centred numbers."""
+    n: int
+    """The labelled rows of all ranks."""
+    mean: np.ndarray
+    whitening: np.ndarray
+    """Turns centred values into the columns of Z, with Z'Z = n I."""
+
+
+def _whitening(covariance: np.ndarray, rank_limit: int) -> np.ndarray:
+    """Gram-Schmidt in column order, which fixes the basis; dependent columns are passed over."""
+    basis = np.zeros((rank_limit, len(covariance)))
+    rank = 0
+    for j, column in enumerate(covariance):
+        overlaps = basis[:rank] @ column
+        variance = column[j] - overlaps @ overlaps
+        if rank < rank_limit and variance > _DEPENDENT * column[j]:
+            basis[rank] = -overlaps @ basis[:rank]
+            basis[rank, j] = 1
+            basis[rank] /= np.sqrt(variance)
+            rank += 1
+    return basis[:rank].T
+
+
+def class_targets(comm: MPI.Intracomm, codes: np.ndarray, n_classes: int) -> Targets:
+    """From class codes, which are negative in rows without a label. Collective."""
+    rows = np.flatnonzero(codes >= 0)
+    sizes = reduced(comm, np.bincount(codes[rows], minlength=n_classes))
+    if (present := np.count_nonzero(sizes)) < 2:
+        raise InputError(
+            f"the labelled rows hold {present} class{'' if present else 'es'}; at least 2 are needed"
+        )
+    require_memory(
+        comm,
+        32 * n_classes**2,
+        f"coding {n_classes:,} classes",
+        "if the labels are measurements, pass target='numeric'",
+    )
+    one_hot = sp.csr_array(
+        (np.ones(len(rows)), codes[rows], np.arange(len(rows) + 1)), (len(rows), n_classes)
+    )
+    shares = sizes / sizes.sum()
+    whitening = _whitening(np.diag(shares) - np.outer(shares, shares), int(present) - 1)
+    return Targets(rows, one_hot, int(sizes.sum()), shares, whitening)
+
+
+def number_targets(comm: MPI.Intracomm, numbers: np.ndarray) -> Targets:
+    """From numeric targets, which are NaN in rows without them. Collective."""
+    rows = np.flatnonzero(~np.isnan(numbers).all(axis=1))
+    layout = RowLayout.of(comm, len(rows))
+    if layout.n < 2:
+        raise InputError(f"{layout.n} of the rows have a target; at least 2 are needed")
+    mean = column_means(numbers[rows], layout)
+    centred = numbers[rows] - mean
+    whitening = _whitening(reduced(comm, centred.T @ centred) / layout.n, len(mean))
+    if not whitening.size:
+        raise InputError("y is the same in every labelled row, so there is nothing to learn")
+    return Targets(rows, centred, layout.n, mean, whitening)
+
+
+@dataclass(frozen=True)
+class Covariances:
+    """Of coordinates Y and targets T over the labelled rows, each centred on its mean there."""
+
+    mean: np.ndarray
+    of_coordinates: np.ndarray
+    with_targets: np.ndarray
+
+    @classmethod
+    def over(
+        cls,
+        comm: MPI.Comm,
+        targets: Targets,
+        coordinates: Callable[[np.ndarray], np.ndarray],
+        width: int,
+    ) -> Covariances:
+        """`coordinates` maps local row numbers to those rows of Y. Collective."""
+        total, square = np.zeros(width), np.zeros((width, width))
+        cross = np.zeros((len(targets.mean), width))
+        for chunk in row_chunks(len(targets.rows), width, CHUNK_ENTRIES):
+            Y = coordinates(targets.rows[chunk])
+            total += Y.sum(axis=0)
+            square += Y.T @ Y
+            cross += targets.values[chunk].T @ Y
+        sums = (total, square, cross, targets.values.sum(axis=0))
+        mean, square, cross, offset = (reduced(comm, part) / targets.n for part in sums)
+        return cls(mean, square - np.outer(mean, mean), cross.T - np.outer(mean, offset))
+
+    def least_squares(self, C: np.ndarray, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
+        """Coefficients, one row per target, and intercepts of the fit from YC to the targets."""
+        inverse = np.linalg.pinv(C.T @ self.of_coordinates @ C, 1e-10, hermitian=True)
+        coefficients = self.with_targets.T @ C @ inverse
+        return coefficients, targets.mean - coefficients @ (self.mean @ C)
