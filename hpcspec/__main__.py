@@ -1,0 +1,7 @@
+"""`python -m hpcspec` is the `hpcspec` command."""
+
+import sys
+
+from hpcspec.cli import main
+
+sys.exit(main())

@@ -1,0 +1,25 @@
+"""The `hpcspec` command. Nothing imports MPI or NumPy until the arguments have been parsed."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from hpcspec.cli.launcher import launched_ranks
+from hpcspec.cli.parser import UsageError, parse
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    try:
+        request = parse(sys.argv[1:] if arguments is None else arguments)
+    except UsageError as error:
+        if launched_ranks() == 1:
+            print(f"hpcspec: error: {error}", file=sys.stderr)
+            return 2
+        from hpcspec.cli.session import fail
+
+        return fail(error, 2)
+    from hpcspec.cli.session import run
+
+    return run(request)

@@ -1,0 +1,141 @@
+"""The methods of each command, and the flags that stand for Python options."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+def _grid(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"[1-9]\d*x[1-9]\d*x[1-9]\d*", text.lower()):
+        raise argparse.ArgumentTypeError(f"write it as PxRxS, such as 2x2x1, not {text!r}")
+    return tuple(map(int, text.lower().split("x")))
+
+
+def _yes_or_no(text: str) -> bool:
+    if text.lower() not in ("yes", "no"):
+        raise argparse.ArgumentTypeError(f"must be yes or no, not {text!r}")
+    return text.lower() == "yes"
+
+
+def _separator(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " "}.get(text.lower(), text)
+
+
+def _marker(text: str) -> float | str | None:
+    """A label as the readers would give it, or None for "none"."""
+    try:
+        return int(text) if re.fullmatch(r"[-+]?\d+", text) else float(text)
+    except ValueError:
+        return None if text.lower() == "none" else text
+
+
+class Flag(NamedTuple):
+    spellings: tuple[str, ...]
+    settings: dict[str, Any]
+    """The keywords of `add_argument`."""
+
+
+def _value(flags: str, kind: Callable[[str], Any], metavar: Any, text: str, **more: Any) -> Flag:
+    return Flag(tuple(flags.split()), {"type": kind, "metavar": metavar, "help": text, **more})
+
+
+def _choice(flags: str, choices: str, text: str) -> Flag:
+    return Flag(tuple(flags.split()), {"choices": choices.split(), "help": text})
+
+
+READ_FLAGS = {
+    "graph": Flag(
+        ("--graph",),
+        {"action": "store_true", "help": "INPUT is an edge list or an adjacency matrix"},
+    ),
+    "symmetrise": _choice("--symmetrise", "max sum", "how an edge's directions merge (max)"),
+    "edge_weight": _value("--edge-weight", str, "COLUMN", "an edge list's weights, or none"),
+    "id_column": _value("--id-column --id", str, "COLUMN", "the samples' ids, or none"),
+    "ignore": _value("--ignore", str, "COLUMNS", "leave these out, as a,b,c", action="append"),
+    "header": _value("--header", _yes_or_no, "yes|no", "whether the first row names the columns"),
+    "skip_lines": _value("--skip-lines", int, "N", "lines to pass over at the top"),
+    "separator": _value("--separator", _separator, "CHAR", "one character, tab or space"),
+    "decimal": _value("--decimal", str, ".|,", "the decimal mark"),
+}
+
+NEIGHBOR_FLAGS = {
+    "n_neighbors": _value("--neighbors --n-neighbors", int, "N", "neighbours per sample (10)"),
+    "metric": _choice("--metric", "euclidean cosine", "the distance (euclidean)"),
+    "weights": _choice("--weights", "local connectivity gaussian", "edge weights (local)"),
+    "gamma": _value("--gamma", float, "G", "gaussian weights are exp(-G * distance^2)"),
+    "neighbor_search": _choice("--neighbor-search", "auto exact approximate", "(auto)"),
+    "recall": _value("--recall", float, "R", "what the approximate search aims for (0.95)"),
+    "scale": _choice("--scale", "standard", "give every feature mean 0 and variance 1"),
+}
+
+METHOD_FLAGS = {
+    "n_clusters": _value("-k --n-clusters", int, "K", "the number of clusters", required=True),
+    "n_components": _value("--dim --n-components", int, "D", "dimensions (eigenmap: 2)"),
+    "solver": _value("--solver", str, "NAME", "the eigensolver (auto)"),
+    "tol": _value("--tol", float, "TOL", "the eigensolver's tolerance"),
+    "max_iter": _value("--max-iter", int, "N", "the eigensolver's iteration limit"),
+    "pencil": _choice("--pencil", "auto lfda lpp laplacian", "cmse: the matrix pair (auto)"),
+    "grid": _value("--grid", _grid, "PxRxS", "cmse: ranks over points, right-hand sides, rows"),
+    "interval": _value("--interval", float, ("LO", "HI"), "cmse: eigenvalues to use", nargs=2),
+    "n_eigenvalues": _value("--n-eigenvalues", int, "N", "cmse: or how many to use"),
+    "mu": _value("--mu", float, "MU", "cmse: the weight of the labels (0.5)"),
+    "target": _choice("--target", "classes numeric", "cmse: what --labels holds (classes)"),
+    "unlabelled": _value("--unlabelled", _marker, "VALUE", "cmse: means no label, or none"),
+    "random_state": _value("--seed", int, "N", "one seed gives one result on any ranks (0)"),
+}
+
+
+class Method(NamedTuple):
+    estimator: str
+    """Its name in the hpcspec package."""
+    options: tuple[str, ...]
+    """The keys of METHOD_FLAGS that it takes."""
+    solvers: tuple[str, ...] = ()
+    solver_option: str = "solver"
+    needs_labels: bool = False
+
+
+_EIGENSOLVE = ("tol", "max_iter", "random_state")
+_PENCIL = ("pencil", "interval", "n_eigenvalues", "mu", "target", "unlabelled")
+
+METHODS = {
+    "cluster": {
+        "spectral": Method(
+            "SpectralClustering",
+            ("n_clusters", "solver", *_EIGENSOLVE),
+            ("auto", "slepc"),
+            "eigen_solver",
+        ),
+    },
+    "embed": {
+        "eigenmap": Method("LaplacianEigenmap", ("n_components", *_EIGENSOLVE)),
+        "cmse": Method(
+            "CMSE",
+            ("n_components", "solver", "grid", *_PENCIL, "random_state"),
+            ("auto", "contour", "dense"),
+            needs_labels=True,
+        ),
+    },
+}
+"""Per command; the first method is the default."""
+
+FLAGS = READ_FLAGS | NEIGHBOR_FLAGS | METHOD_FLAGS
+_SPELLINGS = {name: flag.spellings[0] for name, flag in FLAGS.items()}
+_SPELLINGS |= {"eigen_solver": "--solver", "truth": "--truth", "labels": "--labels"}
+_OPTION = re.compile(rf"(?<![\w/'.-])({'|'.join(_SPELLINGS)})(?:(=)(True|False|None)?|\b(?![./']))")
+
+
+def in_flags(message: str) -> str:
+    """A message from the library, with `option=value` put as the flag that the user would type."""
+
+    def as_flag(match: re.Match[str]) -> str:
+        name, equals, word = match.groups()
+        if not equals:
+            return _SPELLINGS[name] if "_" in name else name
+        value = {"True": "yes", "False": "no", "None": "none"}.get(word, "")
+        return _SPELLINGS[name] if name == "graph" else f"{_SPELLINGS[name]} {value}"
+
+    return _OPTION.sub(as_flag, message)

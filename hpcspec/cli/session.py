@@ -1,0 +1,77 @@
+"""Running a command under MPI, so that every kind of failure ends the whole job."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+import warnings
+from importlib import import_module
+
+from mpi4py import MPI
+
+from hpcspec.cli.launcher import is_first_launched, launch_problem
+from hpcspec.cli.options import in_flags
+from hpcspec.cli.parser import Request
+from hpcspec.parallel.errors import (
+    ConvergenceError,
+    DataWarning,
+    InputError,
+    abort_on_uncaught_exception,
+)
+
+_PATIENCE_SECONDS = 5.0
+
+
+def say(kind: str, message: object) -> None:
+    sys.stderr.write(f"hpcspec: {kind}: {' '.join(in_flags(str(message)).splitlines())}\n")
+    sys.stderr.flush()
+
+
+def _all_ranks_arrive() -> bool:
+    meeting, deadline = MPI.COMM_WORLD.Ibarrier(), time.monotonic() + _PATIENCE_SECONDS
+    while not meeting.Test():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.001)
+    return True
+
+
+def fail(error: object, status: int) -> int:
+    """Report once an error that every rank should have, and return `status`."""
+    world = MPI.COMM_WORLD
+    if not _all_ranks_arrive():
+        say("error", error)
+        world.Abort(status)
+    is_copy = launch_problem(world.size) is not None and not is_first_launched()
+    if is_copy:
+        time.sleep(_PATIENCE_SECONDS)  # A launcher may kill the first copy when another fails.
+    elif world.rank == 0:
+        say("error", error)
+    world.Barrier()
+    return status
+
+
+def _pass_to_petsc(options: dict[str, str | None]) -> None:
+    words = [os.environ.get("PETSC_OPTIONS", "")]
+    for name, value in options.items():
+        words += [name] if value is None else [name, f'"{value}"' if " " in value else value]
+    os.environ["PETSC_OPTIONS"] = " ".join(words).strip()
+
+
+def run(request: Request) -> int:
+    """Carry out `request` and return the exit status. Unforeseen exceptions abort the job."""
+    abort_on_uncaught_exception()
+    if problem := launch_problem(MPI.COMM_WORLD.size):
+        return fail(problem, 2)
+    if request.petsc_options:
+        _pass_to_petsc(request.petsc_options)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DataWarning)  # The summary lists them.
+            import_module(f"hpcspec.cli.{request.command}").run(request)
+    except InputError as error:
+        return fail(error, 2)
+    except ConvergenceError as error:
+        return fail(error, 1)
+    return 0

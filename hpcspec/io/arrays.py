@@ -1,0 +1,65 @@
+"""The binary formats, HDF5 and npy, as checked arrays."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+from mpi4py import MPI
+
+from hpcspec.io.dataset import GRAPH_OPTIONS, Dataset, ReadOptions
+from hpcspec.io.npy import read_npy
+from hpcspec.io.source import Source, reading
+from hpcspec.io.undirected import graph_from_rows
+from hpcspec.parallel.errors import InputError, together
+from hpcspec.parallel.rows import RowLayout
+
+
+def same_width(comm: MPI.Comm, texts: np.ndarray) -> np.ndarray:
+    """NumPy strings of one width on all ranks, so that they can travel as buffers. Collective."""
+    return texts.astype(f"U{max(comm.allreduce(texts.itemsize // 4, op=MPI.MAX), 1)}", copy=False)
+
+
+def read_array(comm: MPI.Intracomm, source: Source) -> np.ndarray | sp.csr_array:
+    """This rank's rows, as real numbers in native byte order or as strings. Collective."""
+    if source.format == "hdf5":
+        from hpcspec.io.hdf5 import read_hdf5
+
+        rows = read_hdf5(comm, source)
+    else:
+        rows = read_npy(comm, source)
+    if rows.dtype.kind in "SU":
+        with together(comm), reading(source.path):
+            texts = np.char.decode(rows, "utf-8") if rows.dtype.kind == "S" and rows.size else rows
+        return same_width(comm, texts.astype(str))
+    if rows.dtype.kind not in "biuf":
+        raise InputError(f"{source} holds {rows.dtype} values, not real numbers")
+    return rows.astype(rows.dtype.newbyteorder("="), copy=False)
+
+
+def read_vector(comm: MPI.Intracomm, source: Source) -> np.ndarray:
+    """This rank's part of an array with one value per sample. Collective."""
+    array = read_array(comm, source)
+    if not isinstance(array, np.ndarray) or array.shape[1:] not in ((), (1,)):
+        raise InputError(f"{source} must hold one value per sample, not a matrix")
+    return array.reshape(-1)
+
+
+def read_binary(comm: MPI.Intracomm, source: Source, options: ReadOptions) -> Dataset:
+    """An array as samples or as a graph, with the ids that `options` names. Collective."""
+    if source.format == "hdf5":
+        options.allow_only((*GRAPH_OPTIONS, "id_column"), "an HDF5 file")
+    else:
+        options.allow_only(GRAPH_OPTIONS, "an npy file")
+    data = Dataset(read_array(comm, source))
+    layout = RowLayout.of(comm, data.rows.shape[0])
+    if options.graph:
+        if data.rows.dtype.kind == "U":
+            raise InputError(f"{source} holds text, not an adjacency matrix")
+        data = graph_from_rows(layout, data.rows, str(source), options)
+    if options.id_column not in (None, "none"):
+        data.ids = read_vector(comm, replace(source, name=options.id_column))
+        if (n_ids := comm.allreduce(len(data.ids))) != layout.n:
+            raise InputError(f"{source.path} has {n_ids:,} ids for {layout.n:,} samples")
+    return data

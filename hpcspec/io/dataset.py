@@ -1,0 +1,67 @@
+"""What a reader is asked, and what it returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from hpcspec.core.options import check_choice, check_count
+from hpcspec.parallel.errors import InputError
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read a file. None means that the file decides; docs/files.md has the rules."""
+
+    graph: bool = False
+    symmetrise: str | None = None
+    edge_weight: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_lines: int | None = None
+    id_column: str | None = None
+    ignore: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("symmetrise", self.symmetrise, (None, "max", "sum"))
+        check_choice("decimal", self.decimal, (None, ".", ","))
+        check_count("skip_lines", self.skip_lines or 0, minimum=0)
+        if isinstance(self.ignore, str):
+            object.__setattr__(self, "ignore", [self.ignore])
+        separator = self.separator
+        if separator is not None and (len(separator.encode()) != 1 or separator in '"\r\n'):
+            raise InputError(f"the separator must be one ASCII character, not {separator!r}")
+
+    def allow_only(self, names: tuple[str, ...], what: str) -> None:
+        """Refuse the options that would have no effect on `what`."""
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if value != option.default and option.name not in names:
+                raise InputError(f"{option.name}={value!r} does not apply to {what}")
+
+
+TEXT_OPTIONS = ("separator", "decimal", "header", "skip_lines")
+GRAPH_OPTIONS = ("graph", "symmetrise")
+
+
+@dataclass
+class Dataset:
+    """This rank's share of a file, split as `local_rows` splits."""
+
+    rows: np.ndarray | sp.csr_array
+    ids: np.ndarray | None = None
+    id_name: str | None = None
+    labels: dict[str, np.ndarray] = field(default_factory=dict)
+    """The label columns that were asked for."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Plain JSON values, the same on all ranks, like `warnings`."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def is_unlabelled(labels: np.ndarray) -> np.ndarray:
+    return labels == "" if labels.dtype.kind == "U" else labels != labels

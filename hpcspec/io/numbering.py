@@ -1,0 +1,61 @@
+"""Numbering ids in ascending order, and joining on them, with no rank holding all of them."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+from mpi4py import MPI
+
+from hpcspec.parallel.exchange import Route, all_rows, index_type, reduced
+from hpcspec.parallel.rows import RowLayout
+
+
+def _number_by_table(
+    comm: MPI.Intracomm, ids: np.ndarray, low: int, span: int
+) -> tuple[np.ndarray, np.ndarray]:
+    places = ids - low if low else ids
+    seen = np.zeros(span, np.uint8)
+    seen[places] = 1
+    seen = reduced(comm, seen, MPI.MAX)
+    distinct = np.flatnonzero(seen)
+    if len(distinct) < span:
+        places = (np.cumsum(seen, dtype=index_type(span)) - 1)[places]
+    share = RowLayout.even(comm, len(distinct))
+    return places, distinct[share.start : share.stop] + low
+
+
+def _number_by_sorting(comm: MPI.Intracomm, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    codes = None
+    if ids.dtype.kind == "i":  # Hashing out the repeats first is far cheaper than sorting them.
+        coded = pa.array(ids).dictionary_encode()
+        ids, codes = coded.dictionary.to_numpy(), coded.indices.to_numpy()
+    sample = np.sort(all_rows(comm, ids[:: len(ids) // 512 + 1]))
+    splitters = (
+        sample[np.arange(1, comm.size) * len(sample) // comm.size] if len(sample) else sample
+    )
+    route = Route(comm, np.searchsorted(splitters, ids))
+    distinct, places = np.unique(route.send(ids), return_inverse=True)
+    held = RowLayout.of(comm, len(distinct))
+    numbers = route.reply((places + held.start).astype(index_type(held.n)))
+    share = held.move(distinct, RowLayout.even(comm, held.n))
+    return numbers if codes is None else numbers[codes], share
+
+
+def number_ids(comm: MPI.Intracomm, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each id's place among all ranks' distinct ids, and this rank's even share of those.
+
+    Collective. Ids are signed integers or strings, of one type on all ranks.
+    """
+    if ids.dtype.kind == "i":
+        ends = [end for theirs in comm.allgather(_extremes(ids)) for end in theirs]
+        low, span = min(ends, default=0), max(ends, default=0) - min(ends, default=0) + 1
+        # A table of the whole range is fastest, and affordable while it is no larger than `ids`.
+        if span <= comm.allreduce(len(ids)) // comm.size:
+            numbers, distinct = _number_by_table(comm, ids, low, span)
+            return numbers, distinct.astype(np.int64, copy=False)
+    numbers, distinct = _number_by_sorting(comm, ids)
+    return numbers, distinct.astype(np.int64) if ids.dtype.kind == "i" else distinct
+
+
+def _extremes(ids: np.ndarray) -> list[int]:
+    return [int(ids.min()), int(ids.max())] if len(ids) else []

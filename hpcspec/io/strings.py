@@ -1,0 +1,87 @@
+"""Columns of text as ids or classes, with one type on all ranks."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from mpi4py import MPI
+
+from hpcspec.io.arrays import same_width
+from hpcspec.io.cells import MISSING, shown
+from hpcspec.io.numbering import number_ids
+from hpcspec.parallel.exchange import Route
+from hpcspec.parallel.rows import RowLayout
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+"""What makes a spreadsheet compute a cell. CSV results put an apostrophe before these."""
+
+_GUARDED = tuple("'" + start for start in FORMULA_STARTS)
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+
+
+def _tidy(text: str | None) -> str:
+    text = (text or "").strip()
+    if text.startswith(_GUARDED):
+        text = text[1:]
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def factorise(comm: MPI.Comm, chunks: Sequence[pa.Array]) -> tuple[np.ndarray, np.ndarray]:
+    """Trimmed values, each spelling once, and the position of each cell among them. Collective."""
+    cells = pa.chunked_array(chunks, pa.string())
+    coded = cells.dictionary_encode(null_encoding="encode").combine_chunks()
+    values = np.array(list(map(_tidy, coded.dictionary.to_pylist())), dtype=str)
+    return same_width(comm, values), coded.indices.to_numpy(zero_copy_only=False)
+
+
+def _converted(comm: MPI.Comm, texts: np.ndarray, dtype: type) -> np.ndarray | None:
+    """`texts` as numbers, or None if any rank has one that is not. Collective."""
+    try:
+        numbers = np.array(list(map(dtype, texts.tolist())), np.int64 if dtype is int else float)
+        fine = not (np.char.find(texts, "_") >= 0).any()  # Python reads 1_2 as 12.
+    except (ValueError, OverflowError):
+        fine = False
+    return numbers if comm.allreduce(fine, op=MPI.LAND) else None
+
+
+def as_ids(comm: MPI.Comm, texts: np.ndarray) -> np.ndarray:
+    """Integers if every id is written as one (007 is not), else the text. Collective."""
+    plain = all(map(_PLAIN_INTEGER.fullmatch, texts.tolist()))
+    numbers = _converted(comm, texts, int) if comm.allreduce(plain, op=MPI.LAND) else None
+    return texts if numbers is None else numbers
+
+
+def as_labels(comm: MPI.Comm, texts: np.ndarray, decimal: str) -> np.ndarray:
+    """Integers, or floats with NaN where missing, or text with "" where missing. Collective."""
+    numbers = _converted(comm, texts, int)
+    if numbers is not None:
+        return numbers
+    missing = np.array([text.lower() in MISSING for text in texts.tolist()], bool)
+    written = np.array([text.replace(decimal, ".") for text in texts.tolist()], dtype=str)
+    numbers = _converted(comm, np.where(missing, "nan", written), float)
+    return np.where(missing, "", texts) if numbers is None else numbers
+
+
+def lookalikes(comm: MPI.Intracomm, texts: np.ndarray, what: str) -> list[str]:
+    """A warning if two of all ranks' texts differ only in case or a final stop. Collective."""
+    if texts.dtype.kind != "U":
+        return []
+    names = list(dict.fromkeys(texts.tolist()))
+    folded = [unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names]
+    if comm.allreduce(folded == names, op=MPI.LAND):
+        return []
+    spellings = same_width(comm, np.array(names, dtype=str))
+    numbers, distinct = number_ids(comm, same_width(comm, np.array(folded, dtype=str)))
+    route = Route(comm, RowLayout.of(comm, len(distinct)).owners(numbers))
+    numbers, spellings = route.send(numbers), route.send(spellings)
+    order = np.lexsort((spellings, numbers))
+    numbers, spellings = numbers[order], spellings[order]
+    clashes = np.flatnonzero((numbers[1:] == numbers[:-1]) & (spellings[1:] != spellings[:-1]))
+    pairs = comm.allreduce([spellings[i : i + 2].tolist() for i in clashes[:1]])
+    return [
+        f"{shown(a)} and {shown(b)} count as two {what}; is one mistyped?" for a, b in pairs[:1]
+    ]

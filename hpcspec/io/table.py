@@ -1,0 +1,231 @@
+"""CSV and TSV tables: which columns are features, and reading them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from hpcspec.io.cells import ID_NAMES, LABEL_NAMES, WHITESPACE, listed, shown
+from hpcspec.io.dataset import TEXT_OPTIONS, Dataset, ReadOptions
+from hpcspec.io.delimited import Column, read_columns
+from hpcspec.io.dialect import Dialect, sniff
+from hpcspec.io.header import SOURCE_NAMES, TARGET_NAMES
+from hpcspec.io.pieces import side_by_side, stack_and_move
+from hpcspec.io.source import Source
+from hpcspec.io.strings import as_ids, as_labels, factorise
+from hpcspec.parallel.errors import InputError, raise_together, together
+from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.rows import RowLayout
+
+_FRACTION = re.compile(r"[.,]0*[1-9]\d*$")
+_TOTALS = ("total", "totals", "grand total", "sum")
+
+
+def shared_dialect(
+    comm: MPI.Comm, source: Source, options: ReadOptions, expected: Sequence[str | None] = ()
+) -> Dialect:
+    """The dialect of a single file that has rows. Collective."""
+    if len(source.paths) > 1:
+        raise InputError(
+            f"{source.location} holds {len(source.paths)} files; name one, "
+            "or give graph=True if they are shards of an edge list"
+        )
+    names = tuple(str(name) for name in expected if name)
+    with together(comm):
+        dialect = sniff(source.path, options, names) if comm.rank == 0 else None
+    dialect = comm.bcast(dialect)
+    if dialect is None:
+        raise InputError(f"{source.path} has no rows of data")
+    return dialect
+
+
+@dataclass
+class _Roles:
+    """What each column is for."""
+
+    labels: dict[str, int]
+    ids: int | None = None
+    features: list[int] = field(default_factory=list)
+    empty: list[int] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def _whole_numbers(dialect: Dialect, column: int) -> list[int]:
+    """The column's first values if there are enough, all whole and nearly all distinct."""
+    cells = dialect.cells(column)
+    if len(cells) < 8 or len(set(cells)) < 0.9 * len(cells):
+        return []
+    return list(map(int, cells)) if all(c.isdecimal() and len(c) < 40 for c in cells) else []
+
+
+def counts_rows(dialect: Dialect, column: int) -> bool:
+    numbers = _whole_numbers(dialect, column)
+    return bool(numbers) and all(after == before + 1 for before, after in pairwise(numbers))
+
+
+def is_named_id(dialect: Dialect, column: int) -> bool:
+    name = dialect.name(column)
+    if not dialect.names or dialect.kinds[column] == "empty" or not (name or column == 0):
+        return False
+    if dialect.kinds[column] == "number" and any(map(_FRACTION.search, dialect.cells(column))):
+        return False  # A measurement, such as an index of refraction.
+    return bool(ID_NAMES.fullmatch(name) or re.search(r"[a-z]I[Dd]$", dialect.names[column]))
+
+
+def _looks_like_keys(dialect: Dialect, column: int) -> bool:
+    cells = dialect.cells(column)
+    short_and_distinct = len(set(cells)) == len(cells) and all(0 < len(c) <= 64 for c in cells)
+    return dialect.kinds[column] == "text" and short_and_distinct
+
+
+def _find_ids(dialect: Dialect, free: list[int], roles: _Roles) -> list[int]:
+    """The columns that hold ids, the best first."""
+    path = dialect.body.path
+    found = [column for column in free if is_named_id(dialect, column)]
+    found.sort(key=lambda column: dialect.name(column) != "id")
+    if free[:1] != [0] or 0 in found or len(free) == 1:
+        return found
+    remedy = "give id_column=1 if it does, or id_column=none if it is a feature"
+    if _looks_like_keys(dialect, 0):
+        return [*found, 0]
+    if counts_rows(dialect, 0):
+        roles.warnings.append(
+            f"{path}: column {dialect.title(0)} counts the rows, so it is not used as a feature; "
+            "give id_column=none to use it"
+        )
+        return [*found, 0]
+    numbers = _whole_numbers(dialect, 0)
+    if not found and numbers and (min(numbers) >= 10_000 or numbers == sorted(numbers)):
+        if not dialect.names:
+            raise InputError(f"{path}: column 1 seems to hold ids; {remedy}")
+        roles.warnings.append(
+            f"{path}: column {dialect.title(0)} is used as a feature but may hold ids; {remedy}"
+        )
+    return found
+
+
+def _looks_like_edges(dialect: Dialect) -> bool:
+    if dialect.width not in (2, 3):
+        return False
+    if dialect.names:
+        return bool(
+            SOURCE_NAMES.fullmatch(dialect.name(0)) and TARGET_NAMES.fullmatch(dialect.name(1))
+        )
+    whole = all(row[0].isdigit() and row[1].isdigit() for row in dialect.sample)
+    return whole and dialect.separator in (WHITESPACE, "\t")
+
+
+def _choose_features(dialect: Dialect, free: list[int], ids: list[int], roles: _Roles) -> None:
+    path, kinds = dialect.body.path, dialect.kinds
+    free = [column for column in free if column != roles.ids]
+    roles.features = [c for c in free if kinds[c] in ("number", "flag") and c not in ids]
+    roles.empty = [column for column in free if kinds[column] == "empty"]
+    if left_out := sorted(set(free) - set(roles.features)):
+        why = {"text": "text", "empty": "empty", "number": "ids", "flag": "ids"}
+        columns = listed(f"{dialect.title(column)} ({why[kinds[column]]})" for column in left_out)
+        roles.warnings.append(f"{path}: not used as features: {columns}")
+    for column in roles.features:
+        if LABEL_NAMES.fullmatch(dialect.name(column)):
+            roles.warnings.append(
+                f"{path}: column {dialect.title(column)} is used as a feature; "
+                f"if it holds classes, give ignore={dialect.title(column)}"
+            )
+
+
+def _assign_roles(
+    dialect: Dialect, chosen: str | None, options: ReadOptions, labels: Sequence[str]
+) -> _Roles:
+    path = dialect.body.path
+    roles = _Roles({name: dialect.find(name) for name in labels})
+    if options.id_column is not None and options.id_column != "none":
+        roles.ids = dialect.find(options.id_column)
+    taken = {*roles.labels.values(), *_columns_named(dialect, options.ignore or ()), roles.ids}
+    free = [column for column in range(dialect.width) if column not in taken]
+    if chosen:
+        roles.features = _columns_named(dialect, [chosen])
+        if clash := taken.intersection(roles.features):
+            title = dialect.title(min(column for column in clash if column is not None))
+            raise InputError(f"{path}: column {title} has another use, so it cannot be a feature")
+        free = [c for c in free if c not in roles.features and is_named_id(dialect, c)]
+    elif _looks_like_edges(dialect) and options.id_column is None:
+        roles.warnings.append(f"{path} is read as a table; if it lists edges, give graph=True")
+        free, roles.features = [], [c for c in free if dialect.kinds[c] == "number"]
+    ids = _find_ids(dialect, free, roles) if options.id_column != "none" else []
+    if roles.ids is None and ids:
+        roles.ids = ids[0]
+    if not roles.features:
+        _choose_features(dialect, free, ids, roles)
+    if not roles.features:
+        raise InputError(
+            f"{path} has no column of numbers to use as a feature; its first row reads "
+            f"{listed(map(shown, dialect.sample[0]), 4)}"
+        )
+    return roles
+
+
+def _columns_named(dialect: Dialect, lists: Sequence[str]) -> list[int]:
+    """The columns in lists such as "a,b,c", unless that is itself a column's name."""
+    whole = dialect.names or []
+    names = [name for text in lists for name in ([text] if text in whole else str(text).split(","))]
+    return list(dict.fromkeys(map(dialect.find, names)))
+
+
+def _refuse_totals(dialect: Dialect, data: Dataset, layout: RowLayout) -> None:
+    """Raise if the last row is a spreadsheet's sum of the others. Collective."""
+    comm, texts = layout.comm, [data.ids, *data.labels.values()]
+    is_last = layout.n_local > 0 and layout.stop == layout.n
+    last = [str(text[-1]) for text in texts if is_last and text is not None]
+    if comm.allreduce(any(cell.lower().rstrip(":") in _TOTALS for cell in last), op=MPI.LOR):
+        sums = reduced(comm, data.rows.sum(axis=0))
+        is_sum = is_last and np.isclose(sums, 2 * data.rows[-1], rtol=1e-3).any()
+        problem = f"{dialect.body.path}: the last row holds totals, not a sample; remove it"
+        raise_together(comm, problem if is_sum else None)
+
+
+def read_table(
+    comm: MPI.Intracomm, source: Source, options: ReadOptions, labels: Sequence[str] = ()
+) -> Dataset:
+    """The features, the ids and the named label columns of a table. Collective."""
+    options.allow_only((*TEXT_OPTIONS, "id_column", "ignore"), "a table")
+    expected = [
+        *labels,
+        *(options.ignore or ()),
+        options.id_column,
+        *(source.name or "").split(","),
+    ]
+    dialect = shared_dialect(comm, source, options, expected)
+    roles = _assign_roles(dialect, source.name, options, labels)
+    texts = sorted({*roles.labels.values(), *([] if roles.ids is None else [roles.ids])})
+    columns = [Column(index, "label") for index in texts]
+    for index in roles.features + roles.empty:
+        kind = (
+            dialect.kinds[index]
+            if index in roles.empty or dialect.kinds[index] == "flag"
+            else "number"
+        )
+        advice = f"; correct it, or leave the column out with ignore={dialect.title(index)}"
+        columns.append(Column(index, kind, advice))
+
+    def pack(values: list[Any]) -> tuple[list[Any], np.ndarray]:
+        features = values[len(texts) : len(texts) + len(roles.features)]
+        return values[: len(texts)], side_by_side(features)
+
+    strings, pieces = map(list, zip(*read_columns(comm, [dialect], columns, pack), strict=True))
+    held = RowLayout.of(comm, sum(map(len, pieces)))
+    even = RowLayout.even(comm, held.n)
+    data = Dataset(stack_and_move(pieces, held, even), warnings=dialect.warnings + roles.warnings)
+    for place, index in enumerate(texts):
+        values, codes = factorise(comm, [block[place] for block in strings])
+        if index == roles.ids:
+            data.ids = held.move(as_ids(comm, values)[codes], even)
+            data.id_name = data.facts["id_column"] = dialect.name(index)
+        for name in (name for name, column in roles.labels.items() if column == index):
+            data.labels[name] = held.move(as_labels(comm, values, dialect.decimal)[codes], even)
+    _refuse_totals(dialect, data, even)
+    return data
