@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-
 import numpy as np
 from mpi4py import MPI
 
@@ -16,7 +14,7 @@ from hpcspec.parallel.halo import Halo
 from hpcspec.parallel.jit import kernel
 
 # An outlier beside a tight group keeps its edges: exp(-25) is far from underflow.
-_LARGEST_LOCAL_EXPONENT = float(os.environ.get("LE", 25.0))
+_LARGEST_LOCAL_EXPONENT = 25.0
 _SMALLEST_WEIGHT = 1e-100
 
 
@@ -92,17 +90,16 @@ def _fill(
     indptr: np.ndarray,
     columns: np.ndarray,
     out: np.ndarray,
-    one_way: float,
 ) -> None:
     n, k = positions.shape
     free = indptr[:-1] + k
     for e in range(len(arriving)):
         j = arriving[e, 1] - start
-        columns[free[j]], out[free[j]] = arriving[e, 0], arriving_weights[e] * one_way
+        columns[free[j]], out[free[j]] = arriving[e, 0], arriving_weights[e] * 0.5
         free[j] += 1
     for i in range(n):
         for place in range(k):
-            weight = weights[i, place] * (1.0 if is_mutual[i, place] else one_way)
+            weight = weights[i, place] * (1.0 if is_mutual[i, place] else 0.5)
             columns[indptr[i] + place], out[indptr[i] + place] = positions[i, place], weight
             j = positions[i, place] - start
             if 0 <= j < n and not is_mutual[i, place]:
@@ -126,13 +123,13 @@ def _symmetrised(neighbours: Neighbours, weights: np.ndarray) -> Adjacency:
     columns, merged = np.empty(indptr[-1], np.int32), np.empty(indptr[-1])
     _fill(
         positions, weights, layout.start, is_mutual, arriving[is_new], arriving_weights[is_new],
-        indptr, columns, merged, float(os.environ.get("OW", 0.5)),
+        indptr, columns, merged,
     )  # fmt: skip
     return Adjacency(Halo(layout, columns), indptr, merged, neighbours.ids)
 
 
 def neighbour_graph(neighbours: Neighbours, weights: str, gamma: float | None) -> Adjacency:
-    """Join each row to its neighbours, at half weight where only one lists the other. Collective."""
+    """Join neighbours, at half weight where only one lists the other. Collective."""
     if weights == "local":
         return _symmetrised(neighbours, _local_weights(neighbours))
     if weights == "gaussian":

@@ -8,9 +8,11 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from hpcspec.parallel.exchange import all_rows, csr_from_parts
+from hpcspec.parallel.exchange import Route, all_rows, csr_from_parts, index_type
 from hpcspec.parallel.halo import Halo
 from hpcspec.parallel.rows import RowLayout, all_sparse_rows
+
+_NEAR_POSITIONS = int(__import__("os").environ.get("NEAR", 50_000))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,22 @@ class Adjacency:
         layout = RowLayout.of(self.layout.comm, int(keep.sum()))
         rows = self.rows(layout.start + np.cumsum(keep) - 1)[np.flatnonzero(keep)]
         return Adjacency.from_rows(rows, layout, self.ids[keep])
+
+    def is_scattered(self) -> bool:
+        """Whether most edges of a large graph join far-apart positions. Collective."""
+        edges = np.arange(0, len(self.columns), max(len(self.columns) // 1000, 1))
+        rows = self.layout.start + np.searchsorted(self.indptr, edges, side="right")
+        is_far = np.abs(self.halo.indices[self.columns[edges]] - rows) > _NEAR_POSITIONS
+        return self.layout.comm.allreduce(2 * int(is_far.sum()) - len(edges)) > 0
+
+    def permuted(self, positions: np.ndarray) -> Adjacency:
+        """The same graph in even shares, with vertex i at global `positions[i]`. Collective."""
+        layout = RowLayout.even(self.layout.comm, self.layout.n)
+        route = Route(layout.comm, layout.owners(positions))
+        order = np.empty(layout.n_local, np.int64)
+        order[route.send(positions) - layout.start] = np.arange(layout.n_local)
+        rows = route.send_sparse(self.rows(positions.astype(index_type(layout.n))))[order]
+        return Adjacency.from_rows(rows, layout, route.send(self.ids)[order])
 
     def gathered(self) -> tuple[np.ndarray, np.ndarray]:
         """A small graph's dense W in order of id, and this rank's places in it. Collective."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,19 @@ _DEGREES = (2, 40)
 _LEAST_GAIN = 5.0
 
 
+def _recurrence(edge: float, degree: int) -> Iterator[tuple[float, float]]:
+    """(pull, momentum) of x' = x - pull A x + momentum (x - earlier x), step by step.
+
+    Together the steps make the Chebyshev polynomial that is 1 at 0 and least above `edge`.
+    """
+    centre, radius = (Laplacian.UPPER_BOUND + edge) / 2, (Laplacian.UPPER_BOUND - edge) / 2
+    ratio, momentum = radius / centre, 0.0
+    for _ in range(degree):
+        yield (1 + momentum) / centre, momentum
+        following = 1 / (2 * centre / radius - ratio)
+        momentum, ratio = ratio * following, following
+
+
 def damp(
     operator: Laplacian, x: np.ndarray, y: np.ndarray, edge: float, degree: int,
     rhs: np.ndarray | None = None,
@@ -24,15 +38,31 @@ def damp(
 
     With `rhs`, what is damped is x's error as a solution of A x = rhs.
     """
-    centre, radius = (operator.UPPER_BOUND + edge) / 2, (operator.UPPER_BOUND - edge) / 2
-    ratio = radius / centre
-    for step in range(degree):
-        momentum = 0.0
-        if step:
-            following = 1 / (2 * centre / radius - ratio)
-            momentum, ratio = ratio * following, following
-        pull = (1 + momentum) / centre
+    for pull, momentum in _recurrence(edge, degree):
         operator.step(x, y, -pull, 1 + momentum, -momentum, 0.0 if rhs is None else pull, rhs)
+        x, y = y, x
+    return x, y
+
+
+def respond(
+    operator: Laplacian, x: np.ndarray, y: np.ndarray, edge: float, degree: int,
+    rhs: np.ndarray, shifts: np.ndarray | float = 0.0,
+) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
+    """Roughly (A - shifts)^-1 rhs, column by column, in the work panels x and y.
+
+    For rhs = (A - s) v and the filter p, the result is exactly v - p(A) v / p(s).
+    """
+    at_shifts, earlier = [np.ones_like(shifts, np.float64)], 0.0
+    for pull, momentum in _recurrence(edge, degree):
+        now = at_shifts[-1]
+        at_shifts.append((1 + momentum - pull * shifts) * now - momentum * earlier)
+        earlier = now
+    for step, (pull, momentum) in enumerate(_recurrence(edge, degree)):
+        of_rhs = pull * at_shifts[step] / at_shifts[-1]
+        if step == 0:
+            np.multiply(rhs, of_rhs.astype(rhs.dtype), out=y)
+        else:
+            operator.step(x, y, -pull, 1 + momentum, -momentum * (step > 1), of_rhs, rhs)
         x, y = y, x
     return x, y
 
@@ -81,6 +111,19 @@ def convergence_rate(subspace: Subspace) -> float:
     return _growth_rate(_edge(subspace), subspace.values[subspace.problem.count - 1])
 
 
+def _correct_block(
+    operator: Laplacian, block: np.ndarray, values: np.ndarray, edge: float, degree: int
+) -> None:
+    """Filter float64 Ritz vectors at the cost of float32, which only their residuals go through."""
+    residuals = np.empty(block.shape, np.float32)
+    operator.residuals(block, values, residuals)
+    x, y, z = (operator.panel(number, np.float32) for number in range(3))
+    for columns in column_panels(block.shape[1]):
+        z[operator.own] = residuals[:, columns]
+        x, y = respond(operator, x, y, edge, degree, z, np.minimum(values[columns], edge))
+        block[:, columns] -= x[operator.own]
+
+
 def next_round(subspace: Subspace, wanted_gain: float, dtype: Any) -> Subspace:
     """Filter again, above the block's last Ritz value, to cut the error by `wanted_gain`."""
     problem, edge = subspace.problem, _edge(subspace)
@@ -89,5 +132,8 @@ def next_round(subspace: Subspace, wanted_gain: float, dtype: Any) -> Subspace:
     # Beyond this the strongest directions would drown the rest in rounding.
     safe = np.arccosh(dependence_cut(block) ** -0.5) / _growth_rate(edge, 0)
     degree = int(np.clip(min(np.ceil(enough), safe), *_DEGREES))
-    filter_block(problem.operator, block, edge, degree)
+    if block.dtype == np.float32:
+        filter_block(problem.operator, block, edge, degree)
+    else:
+        _correct_block(problem.operator, block, subspace.values, edge, degree)
     return problem.rayleigh_ritz(block)

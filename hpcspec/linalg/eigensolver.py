@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ _ALWAYS_EXACT_VERTICES = 2000
 # A block whose Ritz values all lie below this belongs to a graph that coarsens well.
 _MESH_LIKE = 0.2
 # Below this rate per product, a multigrid step gains more than a filter of the same cost.
-_SLOW_RATE = 0.04
+_SLOW_RATE = 0.03
 _LABEL_TOLERANCE = 0.02
 _LABEL_ROUNDS = 25
 
@@ -38,6 +38,14 @@ class Eigenpairs:
     """False when the vectors are only good enough for labels, and the values only estimates."""
 
 
+def _reordered(problem: Problem, positions: np.ndarray) -> Problem:
+    """The problem with neighbours close together, which spares both cache misses and messages."""
+    problem.operator.release()
+    graph = problem.operator.graph.permuted(positions)
+    component = graph.layout.place(problem.component, positions)
+    return replace(problem, operator=Laplacian(graph, graph.degrees), component=component)
+
+
 class _BlockStage:
     """Improves a subspace by whichever of the filter and multigrid suits its spectrum."""
 
@@ -45,12 +53,23 @@ class _BlockStage:
         self.problem = problem
         self.rounds = {"filter": 1, "multigrid": 0}
         self.hierarchy: Hierarchy | None = None
+        self._positions: np.ndarray | None = None
+        self._steps: Iterator[Subspace] | None = None
         self.subspace = chebyshev.first_round(problem)
         if self.subspace.values[-1] < _MESH_LIKE:
             del self.subspace
             self.hierarchy = Hierarchy(problem)
+            if problem.operator.graph.is_scattered():
+                self._positions = self.hierarchy.nested_positions()
+                self.problem = _reordered(problem, self._positions)
+                self.hierarchy = Hierarchy(self.problem)
             self.subspace = self.hierarchy.start()
-        self._steps: Iterator[Subspace] | None = None
+
+    def in_given_order(self, rows: np.ndarray) -> np.ndarray:
+        """Rows of the working order, returned to where the caller's graph has them."""
+        if self._positions is None:
+            return rows
+        return self.problem.operator.graph.layout.fetch(rows, self._positions)
 
     def _advance(self, wanted_gain: float, dtype: Any) -> None:
         if self._steps is None:
@@ -77,7 +96,7 @@ class _BlockStage:
             # The narrower the gap, the smaller the share of the error that one round removes.
             error = min(self.subspace.row_error(), self.subspace.row_change(earlier) / gap**0.5)
         self._steps = None
-        return error if error < _LABEL_TOLERANCE else None
+        return float(error) if error < _LABEL_TOLERANCE else None
 
     def target(self, tol: float) -> float:
         """The residual at which the wanted subspace is off by about `tol`. Collective."""
@@ -173,10 +192,13 @@ def lowest_eigenpairs(
             residuals = stage.subspace.estimated_residuals().tolist()
             facts.update(stage.facts(), solver="filter", converged=False, row_error=error)
             facts.update(estimates=values.tolist(), residuals=residuals)
-            return Eigenpairs(values, stage.subspace.block[:, :count], converged=False)
+            return Eigenpairs(
+                values, stage.in_given_order(stage.subspace.block[:, :count]), converged=False
+            )
         stage.reach_residual(tol, max_iter)
         facts.update(stage.facts())
         values, block, target = stage.subspace.values, stage.subspace.block, stage.target(tol)
+        problem = stage.problem
         problem.operator.release()
         try:
             values, vectors = _certified(problem, values, block, target, max_iter, steered, report)
@@ -186,5 +208,6 @@ def lowest_eigenpairs(
                 f"{stage.subspace.residuals().max():.1e} went in, and must fall below "
                 f"{target:.1e}. Raise max_iter or tol"
             ) from None
+        vectors = stage.in_given_order(vectors)
     vectors /= np.sqrt(comm.allreduce(graph.degrees.sum()) / n)
     return Eigenpairs(values, vectors, converged=True)

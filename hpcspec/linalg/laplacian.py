@@ -7,14 +7,17 @@ A *block* is this rank's rows of some vectors, in a multiple of LANES columns. P
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from hpcspec.linalg.adjacency import Adjacency
+from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.simd import (
     LANES,
+    add_product,
     add_scaled,
     aligned_zeros,
     load,
@@ -49,8 +52,9 @@ def _fused_product(
     y: np.ndarray,
     z: np.ndarray,
     factors: np.ndarray,
+    of_z: np.ndarray,
 ) -> None:
-    of_product, of_x, of_y, of_z = factors[0], factors[1], factors[2], factors[3]
+    of_product, of_x, of_y = factors[0], factors[1], factors[2]
     last = np.uint64(len(columns) - 1)
     for i in range(len(indptr) - 1):
         own = load(x, first + i)
@@ -62,9 +66,21 @@ def _fused_product(
         total = add_scaled(scale(of_product, total), of_x, own)
         if of_y != 0:
             total = add_scaled(total, of_y, load(y, first + i))
-        if of_z != 0:
-            total = add_scaled(total, of_z, load(z, first + i))
+        if len(z):
+            total = add_product(total, load(of_z, 0), load(z, first + i))
         store(y, first + i, total)
+
+
+@kernel
+def _subtract_scaled(
+    products: np.ndarray, vectors: np.ndarray, values: np.ndarray, mass: np.ndarray,
+    out: np.ndarray, first: int, squares: np.ndarray,
+) -> None:  # fmt: skip
+    for i in range(len(out)):
+        for j in range(LANES):
+            residual = products[i, j] - values[j] * vectors[i, j]
+            out[i, np.uint64(first + j)] = residual
+            squares[j] += mass[i] * residual * residual
 
 
 def column_panels(width: int, lanes: int = LANES) -> Iterator[slice]:
@@ -83,6 +99,11 @@ class Laplacian:
         self.own = graph.halo.own
         self._weights: dict[np.dtype, np.ndarray] = {}
         self._panels: dict[tuple[int, int], np.ndarray] = {}
+
+    @cached_property
+    def unit_mass(self) -> np.ndarray:
+        """`mass` scaled to mean 1, which keeps float32 in range for any weights. Collective."""
+        return self.mass * (self.graph.layout.n / self.comm.allreduce(self.mass.sum()))
 
     def panel(self, number: int, dtype: Any) -> np.ndarray:
         """A work panel, reused between calls since fresh memory costs as much as a product."""
@@ -110,16 +131,18 @@ class Laplacian:
         of_product: float = 1.0,
         of_x: float = 0.0,
         of_y: float = 0.0,
-        of_z: float = 0.0,
+        of_z: float | np.ndarray = 0.0,
         z: np.ndarray | None = None,
     ) -> None:
-        """y <- of_product A x + of_x x + of_y y + of_z z, for panels. Collective."""
+        """y <- of_product A x + of_x x + of_y y + z diag(of_z), for panels. Collective."""
         graph = self.graph
         graph.halo.update(x)
         weights = self._scaled_weights(np.result_type(x.dtype, np.float32))
-        factors = np.array([of_product, of_x, of_y, of_z], weights.dtype)
-        z = x if z is None else z
-        _fused_product(graph.indptr, graph.columns, weights, self.own.start, x, y, z, factors)
+        factors = np.array([of_product, of_x, of_y], weights.dtype)
+        z, z_factors = x[:0] if z is None else z, np.full((1, x.shape[1]), of_z, x.dtype)
+        _fused_product(
+            graph.indptr, graph.columns, weights, self.own.start, x, y, z, factors, z_factors
+        )
 
     def apply(self, block: np.ndarray, out: np.ndarray) -> np.ndarray:
         """out <- A block. Collective."""
@@ -129,3 +152,16 @@ class Laplacian:
             self.step(x, y)
             out[:, columns] = y[self.own]
         return out
+
+    def residuals(self, block: np.ndarray, values: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """out <- A block - block diag(values); returns the columns' M-norms. Collective."""
+        x, y = self.panel(0, block.dtype), self.panel(1, block.dtype)
+        squares = np.zeros(len(values))
+        for columns in column_panels(block.shape[1]):
+            x[self.own] = block[:, columns]
+            self.step(x, y)
+            _subtract_scaled(
+                y[self.own], x[self.own], values[columns], self.unit_mass, out, columns.start,
+                squares[columns],
+            )  # fmt: skip
+        return np.sqrt(reduced(self.comm, squares))

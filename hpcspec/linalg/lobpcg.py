@@ -1,4 +1,8 @@
-"""Locally optimal block preconditioned conjugate gradients (Knyazev 2001) on row-major blocks."""
+"""Locally optimal block preconditioned conjugate gradients (Knyazev 2001), in mixed precision.
+
+Only the vectors and their residuals need the full precision. Every step is a small correction,
+so float32 rounds it by a negligible amount.
+"""
 
 from __future__ import annotations
 
@@ -8,51 +12,58 @@ from typing import Any
 import numpy as np
 
 from hpcspec.linalg.laplacian import column_panels
-from hpcspec.linalg.subspace import Subspace, dependence_cut
-from hpcspec.linalg.tall import combine, gram, orthonormalising, ritz_pairs, row_chunks
+from hpcspec.linalg.subspace import Problem, Subspace, dependence_cut
+from hpcspec.linalg.tall import gram, ritz_pairs, row_chunks
 
-# Takes LANES columns of residuals and the size of the wanted eigenvalues; works in float32.
+# Maps LANES columns of residuals, and the size of the wanted eigenvalues, to corrections.
 Preconditioner = Callable[[np.ndarray, float], np.ndarray]
 
 
-def _directions(inner: np.ndarray, ritz: np.ndarray, cut: float) -> np.ndarray:
-    """Coefficients of the step just taken, orthonormal and orthogonal to the new Ritz vectors."""
-    width = ritz.shape[1]
-    steps = ritz.copy()
-    steps[:width] = 0
-    steps -= ritz @ (ritz.T @ inner @ steps)
-    steps = steps @ orthonormalising(steps.T @ inner @ steps, cut)
-    return np.pad(steps, ((0, 0), (0, width - steps.shape[1])))
+def _inverse(sizes: np.ndarray) -> np.ndarray:
+    return (1 / np.maximum(sizes, 1e-25)).astype(np.float32)
+
+
+def _projected_pencil(
+    problem: Problem, vectors: np.ndarray, values: np.ndarray, residuals: np.ndarray,
+    steps: np.ndarray, products: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
+    """The pencil on [vectors, steps]. Using the residuals keeps rounding relative to them."""
+    xx, xr = gram(problem.comm, vectors, problem.mass, vectors, residuals)
+    sx, sr, ss, sa = gram(problem.comm, steps, problem.mass, vectors, residuals, steps, products)
+    coupling = sr + sx * values
+    inner = np.block([[xx, sx.T], [sx, (ss + ss.T) / 2]])
+    return inner, np.block([[xr + xx * values, coupling.T], [coupling, sa]])
 
 
 def iterate(start: Subspace, precondition: Preconditioner, dtype: Any) -> Iterator[Subspace]:
-    """Yield ever better subspaces. Collective.
-
-    A yielded block is a view that the next step overwrites.
-    """
+    """Yield ever better subspaces, all in one block that each step overwrites. Collective."""
     problem, values = start.problem, start.values
     operator, width = problem.operator, problem.width
-    vectors, corrections = slice(0, width), slice(2 * width, None)
-    basis = np.zeros((len(start.block), 3 * width), dtype)  # Vectors, last steps, corrections.
-    products = np.zeros_like(basis)
-    basis[:, vectors] = start.block
+    vectors = np.ascontiguousarray(start.block, dtype)
     del start
-    cut = dependence_cut(basis)
-    operator.apply(basis[:, vectors], products[:, vectors])
+    residuals = np.empty(vectors.shape, np.float32)
+    steps = np.zeros((len(vectors), 2 * width), np.float32)  # The last steps, then new ones.
+    products = np.zeros(steps.shape, np.float32)
+    problem.set_null_vectors(vectors)
+    norms = operator.residuals(vectors, values, residuals)
     while True:
         shift = max(values[problem.count - 1], 0.01 * values[-1], 1e-13)
         for columns in column_panels(width):
-            residuals = operator.panel(2, np.float32)[operator.own]
-            shifts = values[columns].astype(dtype)
-            for rows in row_chunks(*residuals.shape):
-                residuals[rows] = products[rows, columns] - basis[rows, columns] * shifts
-            basis[:, corrections][:, columns] = precondition(residuals, shift)
-        # Fresh products cost no more than updating old ones, and cannot drift.
-        operator.apply(basis[:, width:], products[:, width:])
-        inner, energy = gram(problem.comm, basis, problem.mass, basis, products)
-        values, coefficients = ritz_pairs(inner, energy, problem.n_null, cut)
-        values, ritz = values[:width], coefficients[:, :width]
-        combine(basis, np.hstack([ritz, _directions(inner, ritz, cut)]))
-        operator.apply(basis[:, vectors], products[:, vectors])
-        sampled = problem.test_rows.gather(products[:, vectors])
-        yield Subspace(problem, basis[:, vectors], values, sampled)
+            # Columns are kept near unit size, or a converged one's squares would underflow.
+            loads = operator.panel(2, np.float32)[operator.own]
+            np.multiply(residuals[:, columns], _inverse(norms[columns]), out=loads)
+            steps[:, width:][:, columns] = precondition(loads, shift)
+        operator.apply(steps, products)  # Updating the old products would let rounding build up.
+        inner, energy = _projected_pencil(problem, vectors, values, residuals, steps, products)
+        cut = dependence_cut(steps)
+        values, coefficients = ritz_pairs(inner, energy, problem.n_null, cut, n_trusted=width)
+        values, rotation = values[:width], coefficients[:width, :width].astype(dtype)
+        mixture = coefficients[width:, :width]
+        lengths = np.sqrt(np.abs(np.sum(mixture * (inner[width:, width:] @ mixture), axis=0)))
+        mixture = (mixture * _inverse(lengths)).astype(np.float32)
+        stacked = np.vstack([rotation, np.diag(lengths)]).astype(dtype)
+        for rows in row_chunks(len(vectors), 4 * width):
+            steps[rows, :width] = taken = steps[rows] @ mixture
+            vectors[rows] = np.hstack([vectors[rows], taken]) @ stacked
+        norms = operator.residuals(vectors, values, residuals)
+        yield Subspace(problem, vectors, values, problem.test_rows.gather(residuals))

@@ -1,18 +1,21 @@
-"""Aggregation multigrid for mesh-like graphs: start vectors, and a preconditioner."""
+"""Aggregation multigrid for mesh-like graphs: start vectors, a preconditioner and an ordering."""
 
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from hpcspec.linalg.chebyshev import damp
+from hpcspec.linalg.chebyshev import damp, respond
 from hpcspec.linalg.coarsen import attachment, coarsen
 from hpcspec.linalg.dense import dense_eigenpairs
 from hpcspec.linalg.laplacian import Laplacian, column_panels
 from hpcspec.linalg.subspace import Problem, Subspace
-from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.exchange import Route, offsets_of, reduced
+from hpcspec.parallel.grouping import order_by_group
 from hpcspec.parallel.halo import Halo
 from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.random import substream
@@ -22,10 +25,12 @@ _COARSEST_VERTICES = 300
 _LARGEST_DENSE = 2500
 _SMOOTHING_EDGE = float(os.environ.get("EDGE", 0.1))
 _SMOOTHING_DEGREE = int(os.environ.get("DEG", 4))
+_CE = float(os.environ.get("CE", 0.1))
+_CD = int(os.environ.get("CD", 4))
 # Constant interpolation makes a smooth vector look stiffer than it is, by about this factor.
 _OVERCORRECTION = float(os.environ.get("OM", 2.4))
-_W = int(os.environ.get("WC", 1))
-_SH = float(os.environ.get("SH", 0.3))
+_OC = float(os.environ.get("OC", 2.4))
+_SHIFT_SHARE = float(os.environ.get("SH", 0.3))
 _START_EDGE = 0.05
 _START_DEGREE = int(os.environ.get("SD", 8))
 
@@ -42,40 +47,46 @@ def _prolong(group: np.ndarray, factor: float, coarse: np.ndarray, fine: np.ndar
         store(fine, i, add_scaled(load(fine, i), factor, load(coarse, group[i])))
 
 
-class _Transfer:
-    """Moves panels between a level and the next coarser one."""
+class _Level:
+    """A graph's operator, and the transfer of panels to and from the next coarser graph."""
 
-    def __init__(self, membership: Halo, fine: Laplacian, coarse: Laplacian) -> None:
-        self._halo = membership
+    def __init__(self, operator: Laplacian, membership: Halo, coarser: Laplacian) -> None:
+        self.operator, self.membership = operator, membership
         self._buffer = aligned_zeros((membership.size, LANES), np.float32)
-        coarse_mass = membership.extend(coarse.mass)[membership.columns]
-        self._factors = (fine.mass / coarse_mass).astype(np.float32)
+        coarse_mass = membership.extend(coarser.mass)[membership.columns]
+        self._factors = (operator.mass / coarse_mass).astype(np.float32)
 
     def restrict(self, residual: np.ndarray) -> np.ndarray:
         self._buffer[:] = 0
-        _restrict(self._halo.columns, self._factors, residual, self._buffer)
-        return self._halo.accumulate(self._buffer)
+        _restrict(self.membership.columns, self._factors, residual, self._buffer)
+        return self.membership.accumulate(self._buffer)
 
     def add_prolonged(self, coarse: np.ndarray, fine: np.ndarray, factor: float) -> None:
-        self._buffer[self._halo.own] = coarse
-        self._halo.update(self._buffer)
-        _prolong(self._halo.columns, factor, self._buffer, fine)
+        self._buffer[self.membership.own] = coarse
+        self.membership.update(self._buffer)
+        _prolong(self.membership.columns, factor, self._buffer, fine)
 
 
-@dataclass(frozen=True, eq=False)
-class _Level:
-    operator: Laplacian
-    to_coarser: _Transfer
-    visits: int
+def _nested_starts(membership: Halo, sizes: np.ndarray, parent_starts: np.ndarray) -> np.ndarray:
+    """Lay each aggregate's members, of the given sizes, side by side from its start."""
+    layout, parents = membership.layout, membership.indices[membership.columns]
+    route = Route(layout.comm, layout.owners(parents))
+    parents, sizes = route.send(parents) - layout.start, route.send(sizes)
+    order = order_by_group(parents, layout.n_local)
+    before = offsets_of(sizes[order])
+    first_members = offsets_of(np.bincount(parents, minlength=layout.n_local))[:-1]
+    starts = np.empty(len(parents), np.int64)
+    starts[order] = before[:-1] + (parent_starts - before[first_members])[parents[order]]
+    return route.reply(starts)
 
 
 class Hierarchy:
-    """Ever coarser graphs, down to one that every rank solves densely. Collective."""
+    """Ever coarser graphs, down to one that is solved densely. Collective."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self._levels: list[_Level] = []
-        comm, operator, mass = problem.comm, problem.operator, problem.operator.mass
+        operator, mass = problem.operator, problem.operator.mass
         self.sizes = [operator.graph.layout.n]
         while self.sizes[-1] > max(_COARSEST_VERTICES, 4 * problem.width):
             seed = substream(problem.seed, f"level {len(self.sizes)}")
@@ -86,20 +97,37 @@ class Hierarchy:
             # Smoothing goes by degree, but must not divide by next to nothing.
             floor = max(0.02 * attachment(coarse.graph, coarse.mass), 1e-20) * coarse.mass
             coarser = Laplacian(coarse.graph, np.maximum(coarse.graph.degrees, floor))
-            edges = reduced(comm, np.array([len(o.graph.weights) for o in (operator, coarser)]))
-            transfer = _Transfer(coarse.membership, operator, coarser)
-            self._levels.append(_Level(operator, transfer, _W if edges[0] > 4 * edges[1] else 1))
+            self._levels.append(_Level(operator, coarse.membership, coarser))
             self.sizes.append(size)
             operator, mass = coarser, coarse.mass
-        self._coarsest = operator
-        self._values, self._vectors = dense_eigenpairs(operator.graph, mass)
+        self._coarsest, self._coarsest_mass = operator, mass
+
+    @cached_property
+    def _coarsest_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        return dense_eigenpairs(self._coarsest.graph, self._coarsest_mass)
+
+    def nested_positions(self) -> np.ndarray:
+        """A new global position for each vertex, which keeps every aggregate together."""
+        sizes = [np.ones(len(self.problem.mass), np.int64)]
+        for level in self._levels:
+            members = np.bincount(level.membership.columns, sizes[-1], level.membership.size)
+            sizes.append(level.membership.accumulate(members.astype(np.int64)))
+        weights, places = self._coarsest.graph.gathered()
+        order = reverse_cuthill_mckee(sp.csr_array(weights), symmetric_mode=True)
+        all_sizes, all_starts = np.zeros(len(order), np.int64), np.empty(len(order), np.int64)
+        all_sizes[places] = sizes.pop()
+        all_starts[order] = offsets_of(reduced(self.problem.comm, all_sizes)[order])[:-1]
+        starts = all_starts[places]
+        for level in reversed(self._levels):
+            starts = _nested_starts(level.membership, sizes.pop(), starts)
+        return starts
 
     def start(self) -> Subspace:
         """The coarsest graph's eigenvectors, interpolated and smoothed level by level."""
         problem = self.problem
-        vectors = np.zeros((len(self._vectors), problem.width), np.float32)
-        known = self._vectors[:, : problem.width]
+        known = self._coarsest_pairs[1][:, : problem.width]
         lengths = np.sqrt(reduced(problem.comm, np.square(known).sum(axis=0)))
+        vectors = np.zeros((len(known), problem.width), np.float32)
         vectors[:, : known.shape[1]] = known / lengths
         block = np.empty((len(problem.mass), problem.width), np.float32)
         for columns in column_panels(problem.width):
@@ -108,30 +136,29 @@ class Hierarchy:
                 operator = level.operator
                 x, y = operator.panel(0, np.float32), operator.panel(1, np.float32)
                 x[:] = 0
-                level.to_coarser.add_prolonged(rows, x[operator.own], 1.0)
+                level.add_prolonged(rows, x[operator.own], 1.0)
                 rows = damp(operator, x, y, _START_EDGE, _START_DEGREE)[0][operator.own]
             block[:, columns] = rows
         return problem.rayleigh_ritz(block)
 
     def solve(self, rhs: np.ndarray, shift: float, depth: int = 0) -> np.ndarray:
-        """Roughly A^-1 rhs for LANES columns, with gains limited to about 1 / shift.
+        """One V-cycle: roughly A^-1 rhs for LANES columns, with gains of at most about 1 / shift.
 
         The result is a view of work space.
         """
         if depth == len(self._levels):
-            loads = self._vectors.T @ (rhs * self._coarsest.mass[:, None])
-            gains = 1 / (self._values + _SH * shift * _OVERCORRECTION**depth)
+            values, vectors = self._coarsest_pairs
+            loads = reduced(self.problem.comm, vectors.T @ (rhs * self._coarsest.mass[:, None]))
+            gains = 1 / (values + _SHIFT_SHARE * shift * _OVERCORRECTION * _OC ** (depth - 1))
             gains[: self.problem.n_null] = 0
-            return self._vectors @ (gains[:, None] * reduced(self.problem.comm, loads))
+            return vectors @ (gains[:, None] * loads)
         level = self._levels[depth]
         operator, own = level.operator, level.operator.own
         x, y, z = (operator.panel(number, np.float32) for number in range(3))
         z[own] = rhs
-        x[:] = 0
-        x, y = damp(operator, x, y, _SMOOTHING_EDGE, _SMOOTHING_DEGREE, z)
-        for _ in range(self._levels[depth - 1].visits if depth else 1):
-            operator.step(x, y, of_product=-1, of_z=1, z=z)
-            correction = self.solve(level.to_coarser.restrict(y[own]), shift, depth + 1)
-            level.to_coarser.add_prolonged(correction, x[own], _OVERCORRECTION)
-            x, y = damp(operator, x, y, _SMOOTHING_EDGE, _SMOOTHING_DEGREE, z)
-        return x[own]
+        edge, degree = (_CE, _CD) if depth else (_SMOOTHING_EDGE, _SMOOTHING_DEGREE)
+        x, y = respond(operator, x, y, edge, degree, z)
+        operator.step(x, y, of_product=-1, of_z=1, z=z)
+        correction = self.solve(level.restrict(y[own]), shift, depth + 1)
+        level.add_prolonged(correction, x[own], _OC if depth else _OVERCORRECTION)
+        return damp(operator, x, y, edge, degree, z)[0][own]

@@ -10,11 +10,9 @@ from mpi4py import MPI
 
 from hpcspec.linalg.laplacian import Laplacian
 from hpcspec.linalg.tall import combine, gram, ritz_pairs, row_chunks, unit_rows
-from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.random import RowSample, bits, substream
 from hpcspec.parallel.simd import LANES
 
-LABEL_TOLERANCE = 0.02
 _TEST_ROWS = 4000
 
 
@@ -42,11 +40,9 @@ class Problem:
         """Columns of a block: the spare ones speed convergence and expose repeated eigenvalues."""
         return -(-(self.count + max(4, self.count // 5)) // LANES) * LANES
 
-    @cached_property
+    @property
     def mass(self) -> np.ndarray:
-        """The diagonal of M scaled to mean 1, which keeps float32 in range for any weights."""
-        total = self.comm.allreduce(self.operator.mass.sum())
-        return self.operator.mass * (self.operator.graph.layout.n / total)
+        return self.operator.unit_mass
 
     @cached_property
     def test_rows(self) -> RowSample:
@@ -72,10 +68,10 @@ class Problem:
             self.operator.apply(block, products)
             inner, energy = gram(self.comm, block, self.mass, block, products)
             values, coefficients = ritz_pairs(inner, energy, self.n_null, dependence_cut(block))
-            sampled = self.test_rows.gather(products) @ coefficients
+            rows, images = (self.test_rows.gather(b) @ coefficients for b in (block, products))
             combine(block, coefficients)
             if len(values) == self.width:
-                return Subspace(self, block, values, sampled)
+                return Subspace(self, block, values, images - rows * values)
             self.randomise(block[:, len(values) :], f"refill {attempt}")
         raise ArithmeticError("random vectors did not complete the block")
 
@@ -84,12 +80,12 @@ class Subspace:
     """Ritz vectors in the columns of `block`, with their ascending `values`."""
 
     def __init__(
-        self, problem: Problem, block: np.ndarray, values: np.ndarray, sampled_products: np.ndarray
+        self, problem: Problem, block: np.ndarray, values: np.ndarray, test_residuals: np.ndarray
     ) -> None:
         self.problem, self.block, self.values = problem, block, values
         wanted = slice(0, problem.count)
         self._rows = problem.test_rows.gather(block)[:, wanted].astype(np.float64)
-        self._residual_rows = sampled_products[:, wanted] - self._rows * values[wanted]
+        self._residual_rows = test_residuals[:, wanted].astype(np.float64)
 
     def row_error(self) -> float:
         """An estimate, from residuals and gaps, of the rows' RMS error relative to their length."""
@@ -112,10 +108,6 @@ class Subspace:
 
     def residuals(self) -> np.ndarray:
         """The wanted pairs' residuals in the M-norm. Collective."""
-        problem = self.problem
-        products = problem.operator.apply(self.block, np.empty(self.block.shape, self.block.dtype))
-        squares = np.zeros(problem.width)
-        for rows in row_chunks(*products.shape):
-            residuals = products[rows] - self.block[rows] * self.values
-            squares += problem.mass[rows] @ np.square(residuals)
-        return np.sqrt(reduced(problem.comm, squares))[: problem.count]
+        scratch = np.empty(self.block.shape, np.float32)
+        norms = self.problem.operator.residuals(self.block, self.values, scratch)
+        return norms[: self.problem.count]

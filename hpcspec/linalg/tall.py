@@ -20,18 +20,21 @@ def row_chunks(n_rows: int, width: int, entries: int = _CHUNK_ENTRIES) -> Iterat
         yield slice(start, min(start + step, n_rows))
 
 
-def gram(comm: MPI.Comm, left: np.ndarray, mass: np.ndarray, *rights: np.ndarray) -> np.ndarray:
-    """left^T diag(mass) right for each right, stacked, in float64. Collective.
+def gram(
+    comm: MPI.Comm, left: np.ndarray, mass: np.ndarray, *rights: np.ndarray
+) -> list[np.ndarray]:
+    """left^T diag(mass) right for each right, in the precision of `left`. Collective.
 
-    Only short sums are taken in the operands' own precision.
+    Only short sums are taken in that precision; they add up in float64.
     """
-    totals = np.zeros((len(rights), left.shape[1], rights[0].shape[1]))
+    totals = [np.zeros((left.shape[1], right.shape[1])) for right in rights]
     mass = mass.astype(left.dtype, copy=False)
-    for rows in row_chunks(len(left), rights[0].shape[1], _CHUNK_ENTRIES // 4):
+    for rows in row_chunks(len(left), max(right.shape[1] for right in rights), _CHUNK_ENTRIES // 4):
         weighted = (left[rows] * mass[rows, None]).T
         for total, right in zip(totals, rights, strict=True):
-            total += weighted @ right[rows]
-    return reduced(comm, totals)
+            total += weighted @ right[rows].astype(left.dtype, copy=False)
+    borders = np.cumsum([right.shape[1] for right in rights[:-1]], dtype=int)
+    return np.hsplit(reduced(comm, np.hstack(totals)), borders)
 
 
 def combine(block: np.ndarray, coefficients: np.ndarray) -> None:
@@ -42,36 +45,38 @@ def combine(block: np.ndarray, coefficients: np.ndarray) -> None:
         block[rows, :made] = block[rows, :used] @ coefficients
 
 
-def orthonormalising(inner: np.ndarray, cut: float) -> np.ndarray:
-    """C with C^T inner C = I. Directions below `cut`, after equilibration, are left out."""
+def orthonormal_complement(inner: np.ndarray, n_first: int, cut: float) -> np.ndarray:
+    """Coefficients of an orthonormal basis for what the later vectors add to the first `n_first`.
+
+    `inner` is the vectors' Gram matrix. Directions below `cut`, relative to the squared lengths,
+    are left out.
+    """
+    first, rest = slice(0, n_first), slice(n_first, None)
     lengths = np.sqrt(np.maximum(inner.diagonal(), 0))
     factors = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
-    values, vectors = np.linalg.eigh(inner * factors * factors[:, None])
-    kept = values > cut
-    return factors[:, None] * vectors[:, kept] / np.sqrt(values[kept])
+    inner = inner * factors * factors[:, None]
+    overlap = np.linalg.solve(inner[first, first], inner[first, rest])
+    values, vectors = np.linalg.eigh(inner[rest, rest] - inner[rest, first] @ overlap)
+    basis = vectors[:, values > cut] / np.sqrt(values[values > cut])
+    return factors[:, None] * np.vstack([-overlap @ basis, basis])
 
 
 def ritz_pairs(
-    inner: np.ndarray, energy: np.ndarray, n_null: int, cut: float
+    inner: np.ndarray, energy: np.ndarray, n_null: int, cut: float, n_trusted: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rayleigh-Ritz: ascending values, and coefficients C with C^T inner C = I.
 
-    The first `n_null` basis vectors are exact, mutually orthogonal null vectors and stay as they
-    are. Dependent directions are dropped, so there may be fewer pairs than basis vectors.
+    The first `n_null` vectors are exact, mutually orthogonal null vectors and stay as they are.
+    Dependent directions are dropped, though never from the span of the first `n_trusted`.
     """
-    null, rest = slice(0, n_null), slice(n_null, None)
-    null_squares = inner.diagonal()[null]
-    overlap = inner[null, rest] / null_squares[:, None]
-    projected = inner[rest, rest] - inner[rest, null] @ overlap
-    independent = projected.diagonal() > cut * inner.diagonal()[rest]
-    basis = orthonormalising(projected * independent * independent[:, None], cut)
-    small = basis.T @ energy[rest, rest] @ basis
+    n_trusted = max(n_trusted, n_null)
+    trusted = orthonormal_complement(inner[:n_trusted, :n_trusted], n_null, 0)
+    trusted = np.pad(trusted, ((0, len(inner) - n_trusted), (0, 0)))
+    basis = np.hstack([trusted, orthonormal_complement(inner, n_trusted, cut)])
+    small = basis[n_null:].T @ energy[n_null:, n_null:] @ basis[n_null:]
     values, rotation = np.linalg.eigh((small + small.T) / 2)
-    coefficients = np.zeros((len(inner), n_null + len(values)))
-    coefficients[null, null] = np.diag(null_squares**-0.5)
-    coefficients[rest, rest] = basis @ rotation
-    coefficients[null, rest] = -overlap @ coefficients[rest, rest]
-    return np.concatenate([np.zeros(n_null), np.maximum(values, 0)]), coefficients
+    null = np.eye(len(inner), n_null) / np.sqrt(inner.diagonal()[:n_null])
+    return np.r_[np.zeros(n_null), np.maximum(values, 0)], np.hstack([null, basis @ rotation])
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
@@ -83,13 +88,20 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
 def fix_signs(comm: MPI.Comm, vectors: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Make each column's largest entry positive, in place, and return the signs. Collective.
 
-    Symmetric data ties that entry with its opposite, so among near-ties the lowest id decides.
+    Symmetric data ties that entry with its opposite; then the lowest id among the ties decides.
     """
-    magnitudes = np.abs(vectors)
-    largest = reduced(comm, magnitudes.max(axis=0, initial=0), MPI.MAX)
-    rows, columns = np.nonzero(magnitudes >= largest * (1 - _SIGN_TIE))
-    votes = np.full(vectors.shape[1], np.iinfo(np.int64).max - 1)
-    np.minimum.at(votes, columns, 2 * ids[rows].astype(np.int64) + (vectors[rows, columns] < 0))
-    signs = 1.0 - 2.0 * (reduced(comm, votes, MPI.MIN) % 2)
-    vectors *= signs
+    extremes = np.zeros((2, vectors.shape[1]))
+    for rows in row_chunks(*vectors.shape):
+        columns = vectors[rows].T.copy()  # NumPy is slow to reduce along the long axis.
+        np.maximum(extremes, [columns.max(axis=1), -columns.min(axis=1)], out=extremes)
+    highest, lowest = reduced(comm, extremes, MPI.MAX)
+    signs, borders = (
+        np.where(lowest > highest, -1.0, 1.0),
+        np.maximum(highest, lowest) * (1 - _SIGN_TIE),
+    )
+    for j in np.flatnonzero(np.minimum(highest, lowest) >= borders):
+        ties = np.flatnonzero(np.abs(vectors[:, j]) >= borders[j])
+        votes = 2 * ids[ties].astype(np.int64) + (vectors[ties, j] < 0)
+        signs[j] = 1 - 2 * (comm.allreduce(int(votes.min(initial=2**62)), op=MPI.MIN) % 2)
+    vectors *= signs.astype(vectors.dtype)
     return signs

@@ -144,6 +144,16 @@ def add_scaled(_typing: Any, addend: Any, factor: Any, vector: Any) -> _Lowering
 
 
 @intrinsic
+def add_product(_typing: Any, addend: Any, left: Any, right: Any) -> _Lowering:
+    """addend + left * right, lane by lane."""
+
+    def lower(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return _multiply_add(builder, arguments[1], arguments[2], arguments[0])
+
+    return addend(addend, left, right), lower
+
+
+@intrinsic
 def count_ones(_typing: Any, word: Any) -> _Lowering:
     return types.int64(types.uint64), lambda _context, builder, _signature, one: builder.ctpop(*one)
 

@@ -157,6 +157,6 @@ def approximate_neighbours(
         recall=witnesses.recall(cells.keys, lists),
         dimensions=cells.points.shape[1],
         candidates=length,
-        reach=reach,
+        reach=float(reach),
     )
     return cells.keys, lists
