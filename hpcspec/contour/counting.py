@@ -14,8 +14,6 @@ from hpcspec.contour.resolvent import Resolvent
 from hpcspec.parallel.random import substream, uniform
 
 _ESTIMATE_PROBES = 8
-# Not a round number, so that trial limits miss the simple eigenvalues of regular graphs.
-_DESCENT = 5.3
 _MARGIN = 0.02
 
 
@@ -57,52 +55,82 @@ def contour_around(
     )
 
 
+class _Bracket:
+    """Widths, from the bottom of the spectrum, that hold too few eigenvalues and enough of them.
+
+    Low eigenvalues can be of any magnitude, and their count grows roughly as a power of the
+    width, so trials are placed on logarithmic scales.
+    """
+
+    def __init__(self, wanted: int, whole_width: float, n: int) -> None:
+        self.wanted = wanted
+        self.short, self.short_count = 0.0, 0.0
+        self.enough, self.count = whole_width, float(n)
+        self._descents = 0
+
+    def is_tight(self, rounding: float) -> bool:
+        few_more = self.count <= 1.25 * self.wanted + 2
+        return few_more or self.enough <= max(1.005 * self.short, rounding)
+
+    def trials(self, n_trials: int) -> np.ndarray:
+        """Descending widths around the likeliest one."""
+        excess = np.log(self.count / (1.1 * self.wanted + 1))
+        if self.short:
+            gap = np.log(self.enough / self.short)
+            step = gap * np.clip(
+                excess / np.log(self.count / max(self.short_count, 0.5)), 0.25, 0.75
+            )
+        else:
+            # Ever longer steps, in case the count stalls at a repeated lowest eigenvalue.
+            step = max(excess, 0.1 * 3**self._descents)
+            gap, self._descents = np.inf, self._descents + 1
+        spacing = min(0.4 * min(step, gap - step) / max(n_trials / 2, 1), 0.3)
+        return self.enough * np.exp(-step - spacing * (np.arange(n_trials) - (n_trials - 1) / 2))
+
+    def narrow(self, widths: np.ndarray, counts: np.ndarray) -> None:
+        for width, count in zip(widths, counts, strict=True):
+            if count < self.wanted:
+                self.short, self.short_count = width, count
+                return
+            self.enough, self.count = width, count
+
+
 def _limit_holding(
     pencil: Pencil, wanted: int, counts_below: Callable[[np.ndarray], np.ndarray], n_trials: int
 ) -> tuple[float, float]:
-    """An upper limit with at least `wanted` eigenvalues and few more, and their number.
-
-    Low eigenvalues can be of any magnitude, so the search is on a logarithmic scale.
-    """
+    """An upper limit with at least `wanted` eigenvalues and few more, and their number."""
     floor, ceiling = pencil.bounds
-    short, enough, count = 0.0, ceiling - floor, pencil.n
-    steps = np.arange(1, n_trials + 1)
-    while count > 1.25 * wanted + 2 and enough > max(1.001 * short, pencil.rounding):
-        if short:
-            widths = enough * (short / enough) ** (steps / (n_trials + 1))
-        else:
-            widths = enough * _DESCENT ** -(steps / max(n_trials / 8, 1))
-        for width, found in zip(
-            widths, counts_below(floor + widths + pencil.rounding), strict=True
-        ):
-            if found < wanted:
-                short = width
-                break
-            enough, count = width, found
-    return floor + enough, count
+    bracket = _Bracket(wanted, ceiling - floor, pencil.n)
+    while not bracket.is_tight(pencil.rounding):
+        widths = bracket.trials(n_trials)
+        bracket.narrow(widths, counts_below(floor + widths + pencil.rounding))
+    return floor + bracket.enough, bracket.count
+
+
+def _clipped(pencil: Pencil, window: Window) -> tuple[float, float]:
+    lower, upper = np.clip([window.lower, window.upper], *pencil.bounds)
+    return lower, upper
 
 
 def exact_interval(resolvent: Resolvent, window: Window) -> Interval:
     """An interval that covers the window, counted by inertia. Collective."""
-    pencil = resolvent.pencil
-    floor, ceiling = pencil.bounds
+    pencil, floor = resolvent.pencil, resolvent.pencil.bounds[0]
     if window.count is not None:
         trials = resolvent.grid.n_groups
         upper, count = _limit_holding(pencil, window.count, resolvent.counts_below, trials)
         return Interval(floor, upper, int(count))
     ends = np.array([window.lower - pencil.rounding, window.upper + pencil.rounding])
     below, up_to = resolvent.counts_below(ends)
-    return Interval(max(window.lower, floor), min(window.upper, ceiling), int(up_to - below))
+    return Interval(*_clipped(pencil, window), int(up_to - below))
 
 
 def estimated_interval(
     resolvent: Resolvent, window: Window, options: ContourOptions, seed: int
 ) -> Interval:
     """An interval that covers the window; if that is a count, only probably. Collective."""
-    pencil = resolvent.pencil
-    floor, ceiling = pencil.bounds
+    pencil, floor = resolvent.pencil, resolvent.pencil.bounds[0]
     if window.count is None:
-        return Interval(max(window.lower, floor), min(window.upper, ceiling), None)
+        return Interval(*_clipped(pencil, window), None)
     V = probes(pencil, seed, 0, _ESTIMATE_PROBES)
 
     def estimates(limits: np.ndarray) -> np.ndarray:

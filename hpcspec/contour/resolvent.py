@@ -14,9 +14,10 @@ from hpcspec.contour.pencil import Pencil
 from hpcspec.contour.quadrature import Quadrature
 from hpcspec.contour.sparse_shifts import SparseShifts
 from hpcspec.linalg.petsc import load_petsc
-from hpcspec.parallel.errors import ConvergenceError
+from hpcspec.parallel.errors import ConvergenceError, InputError
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.grid import GridShape, ProcessGrid
+from hpcspec.parallel.memory import memory_per_rank
 
 
 class Resolvent:
@@ -36,10 +37,10 @@ class Resolvent:
         problem = None
         try:
             yield
-        except ConvergenceError as error:
-            problem = str(error)
-        if problems := [text for text in self.pencil.comm.allgather(problem) if text]:
-            raise ConvergenceError(problems[0])
+        except (ConvergenceError, InputError) as error:
+            problem = error
+        if problems := [error for error in self.pencil.comm.allgather(problem) if error]:
+            raise problems[0]
 
     def counts_below(self, shifts: np.ndarray) -> np.ndarray:
         """The exact number of eigenvalues below each shift."""
@@ -113,10 +114,13 @@ def _add_real_parts(sums: np.ndarray, P: np.ndarray, weights: np.ndarray) -> Non
 @contextmanager
 def resolvent_on_grid(pencil: Pencil, shape: GridShape) -> Iterator[Resolvent]:
     """Split the ranks and give each group the pencil; all is freed on leaving. Collective."""
-    if pencil.is_sparse:
-        load_petsc(pencil.comm)  # While all ranks are together.
-    kind = SparseShifts if pencil.is_sparse else DenseShifts
     with ProcessGrid(pencil.layout, shape) as grid:
-        shifts = kind(grid.spread(pencil.A.rows), grid.spread(pencil.B.rows), grid.layout)
+        A, B = grid.spread(pencil.A.rows), grid.spread(pencil.B.rows)
+        shifts: DenseShifts | SparseShifts
+        if pencil.is_sparse:
+            load_petsc(pencil.comm)  # While all ranks are together.
+            shifts = SparseShifts(A, B, grid.layout, memory_per_rank(pencil.comm))
+        else:
+            shifts = DenseShifts(A, B, grid.layout)
         with closing(shifts):
             yield Resolvent(pencil, grid, shifts)

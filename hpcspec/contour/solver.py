@@ -67,8 +67,6 @@ def contour_eigenpairs(
     pencil: Pencil, window: Window, options: ContourOptions, seed: int, report: Report
 ) -> Eigenpairs:
     """All eigenpairs in the window, with the evidence in `report.facts["contour"]`. Collective."""
-    if window.lower > pencil.bounds[1] or window.upper < pencil.bounds[0]:
-        return Eigenpairs.none(pencil.layout.n_local)
     with report.stage("count"):
         interval, group_bytes = _count(pencil, window, options)
     shape = _shape_for(pencil, options, group_bytes)

@@ -26,9 +26,12 @@ _DIRECT_SOLVERS = (
 _PROVIDED_BY = {"umfpack": "suitesparse"}
 _FACTORISING = ("cholesky", "lu")
 _ITERATIVE_TOLERANCE = 1e-10
-# Percentages of spare workspace for MUMPS, which cannot foresee the pivots it must delay.
-_MUMPS_HEADROOM = (50, 400, 3200)
-_MUMPS_SINGULAR = -10
+# MUMPS's controls, and the errors it reports in INFOG(1).
+_SERIAL_ROOT, _HEADROOM, _MEGABYTES = 13, 14, 23
+_NEEDS_HEADROOM = (-8, -9, -11, -14, -17, -20)
+_OUT_OF_MEMORY = (-13, -19)
+# Percentages of spare workspace, since MUMPS cannot foresee the pivots that it must delay.
+_FIRST_HEADROOM, _MOST_HEADROOM = 50, 10_000
 # The block form has four times the entries of A - sB's factor, and needs room to work.
 _BYTES_PER_FACTOR_ENTRY = 4 * 8 * 2
 
@@ -57,54 +60,75 @@ def can_split_rows(comm: MPI.Comm) -> bool:
 class _System:
     """A KSP on a matrix whose values change while its pattern, and so its analysis, stays."""
 
-    def __init__(self, rows: sp.csr_array, layout: RowLayout, prefix: str) -> None:
+    def __init__(
+        self,
+        rows: sp.csr_array,
+        layout: RowLayout,
+        prefix: str,
+        direct: tuple[str, str] | None,
+        controls: dict[int, int],
+    ) -> None:
+        """`controls` are values of MUMPS's ICNTL, which PETSc's options may override."""
         self.PETSc, _ = load_petsc(layout.comm)
-        self.comm = layout.comm
+        self.comm, self._prefix, self._direct = layout.comm, prefix, direct
+        self._controls = {**controls, _HEADROOM: _FIRST_HEADROOM}
         self.matrix = petsc_matrix(rows, layout)
-        self.matrix.setOption(self.PETSc.Mat.Option.SYMMETRIC, True)
-        self.matrix.setOption(self.PETSc.Mat.Option.SYMMETRY_ETERNAL, True)
-        self.matrix.setOption(self.PETSc.Mat.Option.NO_OFF_PROC_ENTRIES, True)
-        self.ksp = self.PETSc.KSP().create(layout.comm)
-        self.ksp.setOptionsPrefix(prefix)
+        for option in ("SYMMETRIC", "SYMMETRY_ETERNAL", "NO_OFF_PROC_ENTRIES"):
+            self.matrix.setOption(getattr(self.PETSc.Mat.Option, option), True)
+        self._create_solver()
+
+    def _create_solver(self) -> None:
+        self.ksp = self.PETSc.KSP().create(self.comm)
+        self.ksp.setOptionsPrefix(self._prefix)
         self.ksp.setOperators(self.matrix)
         self.ksp.setTolerances(rtol=_ITERATIVE_TOLERANCE)
         self.pc = self.ksp.getPC()
+        if self._direct is not None:
+            self.ksp.setType("preonly")
+            self.pc.setType(self._direct[1])
+            self.pc.setFactorSolverType(self._direct[0])
+        self.ksp.setFromOptions()
         self.mumps: Any = None
         """The factor, if MUMPS makes it."""
-
-    def configure(self, direct: tuple[str, str] | None) -> None:
-        if direct is not None:
-            self.ksp.setType("preonly")
-            self.pc.setType(direct[1])
-            self.pc.setFactorSolverType(direct[0])
-        self.ksp.setFromOptions()
         if self.pc.getType() in _FACTORISING and self.pc.getFactorSolverType() == "mumps":
             self.pc.setFactorSetUpSolverType()
             self.mumps = self.pc.getFactorMatrix()
-            self.mumps.setMumpsIcntl(14, _MUMPS_HEADROOM[0])
+            for control, value in self._controls.items():
+                self.mumps.setMumpsIcntl(control, value)
+
+    def _destroy_solver(self) -> None:
+        for handle in (self.mumps, self.pc, self.ksp):
+            if handle is not None:
+                handle.destroy()
 
     def factor(self, rows: sp.csr_array) -> bool:
         """Take new values and set the solver up. False if a factorisation broke down."""
         index = self.PETSc.IntType
-        for headroom in _MUMPS_HEADROOM:
-            if self.mumps is not None and headroom > self.mumps.getMumpsIcntl(14):
-                self.mumps.setMumpsIcntl(14, headroom)
-            self.matrix.setValuesCSR(
-                rows.indptr.astype(index), rows.indices.astype(index), rows.data
-            )
-            self.matrix.assemble()
-            self.pc.setFailedReason(0)
+        self.matrix.setValuesCSR(rows.indptr.astype(index), rows.indices.astype(index), rows.data)
+        self.matrix.assemble()
+        while True:
             self.pc.setUp()
             if not self.comm.allreduce(bool(self.pc.getFailedReason()), op=MPI.LOR):
                 return True
-            if self.mumps is None or self.mumps.getMumpsInfog(1) == _MUMPS_SINGULAR:
-                break
-        return False
+            is_cramped = self.mumps is not None and self.mumps.getMumpsInfog(1) in _NEEDS_HEADROOM
+            if not is_cramped or self._controls[_HEADROOM] > _MOST_HEADROOM:
+                return False
+            # PETSc never calls a MUMPS instance again once it has failed.
+            self._controls[_HEADROOM] *= 4
+            self._destroy_solver()
+            self._create_solver()
+
+    def diagnosis(self) -> str:
+        if self.mumps is not None and (code := self.mumps.getMumpsInfog(1)) < 0:
+            return f"MUMPS failed with INFOG(1) = {code}"
+        return (
+            f"{self.ksp.getType()} with the preconditioner {self.pc.getType()} failed; "
+            f"-{self.ksp.getOptionsPrefix()}ksp_converged_reason shows why"
+        )
 
     def destroy(self) -> None:
-        for handle in (self.mumps, self.pc, self.ksp, self.matrix):
-            if handle is not None:
-                handle.destroy()
+        self._destroy_solver()
+        self.matrix.destroy()
 
 
 class SparseShifts:
@@ -113,9 +137,10 @@ class SparseShifts:
     The two unknowns of a row are neighbours, so that the block form keeps the rows' layout.
     """
 
-    def __init__(self, A: sp.csr_array, B: sp.csr_array, layout: RowLayout) -> None:
+    def __init__(self, A: sp.csr_array, B: sp.csr_array, layout: RowLayout, memory: int) -> None:
+        """`memory` is the bytes that each rank may take."""
         self.PETSc, _ = load_petsc(layout.comm)
-        self.layout = layout
+        self.layout, self._memory = layout, memory
         iterative = _user_chose_iterations(self.PETSc)
         self._direct = None if iterative else _direct_solver(self.PETSc, layout.comm.size)
         if self._direct is None and not iterative:
@@ -150,15 +175,25 @@ class SparseShifts:
             (both.data.real - shift * both.data.imag, both.indices, both.indptr), shape=both.shape
         )
         if self._real_system is None:
-            self._real_system = _System(shifted, self.layout, INERTIA_PREFIX)
-            self._real_system.configure(self._direct)
-            # Pivots that ScaLAPACK takes for the last front would be missing from the count.
-            self._real_system.mumps.setMumpsIcntl(13, 1)
+            # ScaLAPACK's pivots on the last front would be missing from the count. The cap refuses
+            # a factor whose block form could never fit, before it is made.
+            controls = {_SERIAL_ROOT: 1, _MEGABYTES: max(self._memory // 3 // 10**6, 1)}
+            self._real_system = _System(
+                shifted, self.layout, INERTIA_PREFIX, self._direct, controls
+            )
+        succeeded = self._real_system.factor(shifted)
         factor = self._real_system.mumps
-        if not self._real_system.factor(shifted):
+        if not succeeded:
+            if factor.getMumpsInfog(1) in _OUT_OF_MEMORY:
+                raise InputError(
+                    f"the factors of this {self.layout.n:,} x {self.layout.n:,} pencil fill in to "
+                    f"about {4 * factor.getMumpsInfog(16) / 1e3:,.3g} GB on one rank, but "
+                    f"{self._memory / 1e9:,.3g} GB are free; ask for the lowest eigenvalues with "
+                    f"solver='auto', use more hosts, or iterate with -{SOLVE_PREFIX}pc_type"
+                )
             raise ConvergenceError(
-                f"MUMPS failed with INFOG(1) = {factor.getMumpsInfog(1)} when counting the "
-                f"eigenvalues below {shift:.6g}; try other limits, or more ranks per group"
+                f"the eigenvalues below {shift:.6g} could not be counted: "
+                f"{self._real_system.diagnosis()}; move that limit slightly"
             )
         entries = factor.getMumpsInfog(29)
         self._factor_entries = entries if entries >= 0 else -entries * 10**6
@@ -176,16 +211,14 @@ class SparseShifts:
         rows = self._block_form(z)
         if self._block_system is None:
             doubled = RowLayout(self.layout.comm, 2 * self.layout.offsets)
-            self._block_system = _System(rows, doubled, SOLVE_PREFIX)
-            self._block_system.configure(self._direct)
+            self._block_system = _System(rows, doubled, SOLVE_PREFIX, self._direct, {})
         system = self._block_system
         if system.factor(rows):
             P = self._apply_inverse(system.ksp, Y)
             if system.ksp.getConvergedReason() > 0:
                 return P
         raise ConvergenceError(
-            f"PETSc could not solve the shifted system at z = {z:.4g} with {system.ksp.getType()} "
-            f"and {system.pc.getType()}; -{SOLVE_PREFIX}ksp_converged_reason shows why"
+            f"PETSc could not solve the shifted system at z = {z:.4g}: {system.diagnosis()}"
         )
 
     def _apply_inverse(self, ksp: Any, Y: np.ndarray) -> np.ndarray:

@@ -33,16 +33,21 @@ def pass_on(comm: MPI.Comm, rows: Matrix, step: int) -> Matrix:
     return swap(comm, rows, sent, swap_counts(comm, sent))
 
 
+def _summed_offsets(X: Matrix, origin: np.ndarray) -> np.ndarray:
+    m = X.shape[1]
+    if isinstance(X, np.ndarray):
+        return sum(((X[rows] - origin).sum(axis=0) for rows in row_chunks(*X.shape)), np.zeros(m))
+    absent = X.shape[0] - np.bincount(X.indices, minlength=m)
+    return np.bincount(X.indices, X.data - origin[X.indices], m) - absent * origin
+
+
 def column_means(X: Matrix, layout: RowLayout) -> np.ndarray:
-    """The mean of all ranks' rows, which is exact for a constant dense column. Collective."""
-    if not isinstance(X, np.ndarray):
-        sums = np.bincount(X.indices, X.data, X.shape[1]).astype(np.float64)
-        return reduced(layout.comm, sums) / layout.n
-    origin = layout.fetch(X[:1], np.array([0]))[0].astype(np.float64)
-    sums = np.zeros(X.shape[1])
-    for rows in row_chunks(*X.shape):
-        sums += (X[rows] - origin).sum(axis=0)
-    return origin + reduced(layout.comm, sums) / layout.n
+    """The mean of all ranks' rows. Collective.
+
+    Summing offsets from the first row makes it exact for a constant column.
+    """
+    origin = layout.fetch(dense(X[:1]), np.array([0]))[0].astype(np.float64)
+    return origin + reduced(layout.comm, _summed_offsets(X, origin)) / layout.n
 
 
 class CentredRows:

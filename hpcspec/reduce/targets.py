@@ -53,7 +53,7 @@ def class_targets(comm: MPI.Intracomm, codes: np.ndarray, n_classes: int) -> Tar
     sizes = reduced(comm, np.bincount(codes[rows], minlength=n_classes))
     if (present := np.count_nonzero(sizes)) < 2:
         raise InputError(
-            f"the labelled rows hold {present} class{'' if present else 'es'}; at least 2 are needed"
+            f"the labelled rows hold {'1 class' if present else '0 classes'}; 2 or more are needed"
         )
     require_memory(
         comm,

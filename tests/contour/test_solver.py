@@ -3,11 +3,12 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 import scipy.linalg as la
+import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hpcspec import ConvergenceError, InputError, gather_rows
-from hpcspec.contour import dense_shifts, solver, sparse_shifts
+from hpcspec.contour import dense_shifts, resolvent, solver, sparse_shifts
 from hpcspec.contour.dense import dense_eigenpairs
 from hpcspec.contour.options import ContourOptions
 from hpcspec.contour.pencil import Pencil, Window
@@ -16,7 +17,14 @@ from hpcspec.parallel import memory
 from hpcspec.parallel.grid import GridShape
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import RowLayout
-from tests.contour.pencils import all_shapes, cycles, dense_pencil, random_graph, reference
+from tests.contour.pencils import (
+    all_shapes,
+    cycles,
+    dense_pencil,
+    laplacian_pencil,
+    random_graph,
+    reference,
+)
 from tests.helpers import lopsided
 
 pytestmark = pytest.mark.mpi
@@ -199,3 +207,16 @@ def test_scarce_memory_splits_the_rows_and_no_memory_is_refused(comm, monkeypatc
         solve(comm, matrices, Window(0, 0.2))
     with pytest.raises(InputError, match="dense solve of a 90 x 90 pencil needs about .* GB"):
         dense_eigenpairs(distributed(comm, *matrices), Window())
+
+
+def test_factors_that_fill_in_beyond_memory_are_refused(comm, monkeypatch):
+    monkeypatch.setattr(resolvent, "memory_per_rank", lambda _: 10**6)
+    with pytest.raises(InputError, match="1,500 x 1,500 pencil fill in to about .* GB"):
+        solve(comm, random_graph(1500), Window(0, 0.3))
+
+
+def test_a_shift_that_empties_the_diagonal_gets_the_workspace_it_needs(comm):
+    parents = (np.random.default_rng(0).random(199) ** 4 * np.arange(1, 200)).astype(int)
+    tree = sp.csr_array((np.ones(199), (np.arange(1, 200), parents)), (200, 200))
+    matrices = laplacian_pencil(tree + tree.T)
+    assert_matches(solve(comm, matrices, Window(1, 1))[0], matrices, 1, 1)

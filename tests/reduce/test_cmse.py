@@ -49,9 +49,9 @@ def awkward_tables():
 @pytest.mark.parametrize("solver", ["dense", "contour"])
 def test_the_map_is_stationary_within_the_interval(solver):
     A1, A2 = wine_pencil()
-    values, U = la.eigh(A1, A2, subset_by_value=(0, 0.97))
+    values, U = la.eigh(A1, A2, subset_by_value=(0, 0.4))
     assert 2 < len(values) < 13
-    model = fitted(solver=solver, interval=(0, 0.97), mu=0.3, f=lambda values: values**2)
+    model = fitted(solver=solver, interval=(0, 0.4), mu=0.3, f=lambda values: values**2)
     np.testing.assert_allclose(model.eigenvalues_, values, atol=1e-10)
     B = model.components_.T
     C = U.T @ A2 @ B

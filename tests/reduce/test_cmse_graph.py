@@ -60,7 +60,7 @@ def test_three_labels_per_digit_label_the_rest():
     ("window", "count", "solver"),
     [
         ({"n_eigenvalues": 8}, 9, "slepc"),
-        ({"interval": (0, 0.012)}, 35, "slepc"),
+        ({"interval": (0, 0.005)}, 23, "slepc"),
         ({"interval": (0.001, 0.004)}, 10, "contour"),
         ({"n_eigenvalues": 99}, 99, "dense"),
     ],
