@@ -99,6 +99,13 @@ def save(path: Path, matrix: np.ndarray | sp.csr_array, classes: np.ndarray) -> 
     np.savez(path, classes=classes, **parts)
 
 
+def save_hdf5(path: Path, **arrays: np.ndarray) -> None:
+    import h5py  # The peers' environment lacks it.
+
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+
+
 def load(path: Path) -> Data:
     with np.load(path) as file:
         classes = file["classes"]

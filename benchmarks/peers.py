@@ -16,17 +16,18 @@ def is_low_dimensional(X: np.ndarray | sp.csr_array) -> bool:
     return not sp.issparse(X) and X.shape[1] <= 3
 
 
-def expert_graph(X: np.ndarray) -> sp.csr_array:
+def expert_neighbours(X: np.ndarray, k: int) -> np.ndarray:
     if is_low_dimensional(X):
-        neighbours = cKDTree(X).query(X, N_NEIGHBORS + 1, workers=-1)[1]
-    else:
-        from pynndescent import NNDescent
+        return cKDTree(X).query(X, k + 1, workers=-1)[1][:, 1:]
+    from pynndescent import NNDescent
 
-        neighbours = NNDescent(X, n_neighbors=N_NEIGHBORS + 1, n_jobs=-1).neighbor_graph[0]
-    n = len(X)
-    columns = neighbours[:, 1:].astype(np.int32).ravel()
-    starts = np.arange(0, len(columns) + 1, N_NEIGHBORS, dtype=np.int32)
-    directed = sp.csr_array((np.full(len(columns), 0.5), columns, starts), shape=(n, n))
+    return NNDescent(X, n_neighbors=k + 1, n_jobs=-1).neighbor_graph[0][:, 1:]
+
+
+def averaged_graph(neighbours: np.ndarray) -> sp.csr_array:
+    n, k = neighbours.shape
+    columns, starts = neighbours.astype(np.int32).ravel(), np.arange(0, n * k + 1, k, np.int32)
+    directed = sp.csr_array((np.full(n * k, 0.5), columns, starts), shape=(n, n))
     return directed + directed.T
 
 
@@ -47,7 +48,7 @@ def expert_eigenvectors(W: sp.csr_array, count: int, invert: bool, tol: float = 
 
 def expert(X: np.ndarray | sp.csr_array, k: int) -> np.ndarray:
     """The pipeline that a skilled user assembles once scikit-learn is too slow."""
-    W = X if sp.issparse(X) else expert_graph(X)
+    W = X if sp.issparse(X) else averaged_graph(expert_neighbours(X, N_NEIGHBORS))
     vectors = expert_eigenvectors(W, k, invert=is_low_dimensional(X))
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
     return KMeans(k, n_init=3, random_state=0).fit_predict(vectors)

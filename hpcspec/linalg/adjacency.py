@@ -12,7 +12,8 @@ from hpcspec.parallel.exchange import Route, all_rows, csr_from_parts, index_typ
 from hpcspec.parallel.halo import Halo
 from hpcspec.parallel.rows import RowLayout, all_sparse_rows
 
-_NEAR_POSITIONS = int(__import__("os").environ.get("NEAR", 50_000))
+# Rows of a block this far apart are seldom in the cache together.
+_NEAR_POSITIONS = 50_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from hpcspec.linalg.tall import combine, gram
 from hpcspec.parallel.simd import LANES
 
 _FIRST_EDGE = 0.28 * Laplacian.UPPER_BOUND
+_HIGHEST_EDGE = 0.9 * Laplacian.UPPER_BOUND
 _DEGREES = (2, 40)
 _LEAST_GAIN = 5.0
 
@@ -97,18 +98,44 @@ def first_round(problem: Problem) -> Subspace:
     return problem.rayleigh_ritz(block)
 
 
-def _edge(subspace: Subspace) -> float:
-    return min(subspace.values[-1], 0.9 * Laplacian.UPPER_BOUND)
-
-
 def _growth_rate(edge: float, value: float) -> float:
     upper = Laplacian.UPPER_BOUND
     return max(float(np.arccosh(max((upper + edge - 2 * value) / (upper - edge), 1))), 1e-9)
 
 
-def convergence_rate(subspace: Subspace) -> float:
-    """The logarithm of the factor by which one product should cut the error."""
-    return _growth_rate(_edge(subspace), subspace.values[subspace.problem.count - 1])
+class Plan:
+    """What a filter can do for the Ritz values `values` of a block of type `dtype`."""
+
+    def __init__(self, problem: Problem, values: np.ndarray, dtype: Any) -> None:
+        self._last_wanted = values[problem.count - 1]
+        self._edge = min(values[-1], _HIGHEST_EDGE)
+        self.rate = _growth_rate(self._edge, self._last_wanted)
+        """The logarithm of the factor by which one product should cut the error."""
+        # Beyond this degree the lowest directions would drown the rest in rounding.
+        safe = np.arccosh(dependence_cut(dtype) ** -0.5) / _growth_rate(self._edge, 0)
+        self.longest = int(np.clip(safe, *_DEGREES))
+
+    def degree(self, wanted_gain: float) -> int:
+        enough = np.ceil(np.arccosh(max(wanted_gain, _LEAST_GAIN)) / self.rate)
+        return int(np.clip(enough, _DEGREES[0], self.longest))
+
+    def edge(self, degree: int) -> float:
+        """The last Ritz value, moved up if the wanted ones would not stand out from there."""
+        stretch = np.cosh(1 / degree)
+        clear = (2 * self._last_wanted + (stretch - 1) * Laplacian.UPPER_BOUND) / (stretch + 1)
+        return min(max(self._edge, clear), 0.9999 * Laplacian.UPPER_BOUND)
+
+
+def precondition(
+    problem: Problem, residuals: np.ndarray, values: np.ndarray, columns: slice
+) -> np.ndarray:
+    """The filter's correction to LANES Ritz vectors. The result is a view of work space."""
+    operator, plan = problem.operator, Plan(problem, values, np.float32)
+    x, y, z = (operator.panel(number, np.float32) for number in range(3))
+    z[operator.own] = residuals
+    edge = plan.edge(plan.longest)
+    shifts = np.minimum(values[columns], edge)
+    return respond(operator, x, y, edge, plan.longest, z, shifts)[0][operator.own]
 
 
 def _correct_block(
@@ -126,12 +153,10 @@ def _correct_block(
 
 def next_round(subspace: Subspace, wanted_gain: float, dtype: Any) -> Subspace:
     """Filter again, above the block's last Ritz value, to cut the error by `wanted_gain`."""
-    problem, edge = subspace.problem, _edge(subspace)
-    block = np.ascontiguousarray(subspace.block, dtype)
-    enough = np.arccosh(max(wanted_gain, _LEAST_GAIN)) / convergence_rate(subspace)
-    # Beyond this the strongest directions would drown the rest in rounding.
-    safe = np.arccosh(dependence_cut(block) ** -0.5) / _growth_rate(edge, 0)
-    degree = int(np.clip(min(np.ceil(enough), safe), *_DEGREES))
+    problem, block = subspace.problem, np.ascontiguousarray(subspace.block, dtype)
+    plan = Plan(problem, subspace.values, dtype)
+    degree = plan.degree(wanted_gain)
+    edge = plan.edge(degree)
     if block.dtype == np.float32:
         filter_block(problem.operator, block, edge, degree)
     else:

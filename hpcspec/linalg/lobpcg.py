@@ -15,8 +15,8 @@ from hpcspec.linalg.laplacian import column_panels
 from hpcspec.linalg.subspace import Problem, Subspace, dependence_cut
 from hpcspec.linalg.tall import gram, ritz_pairs, row_chunks
 
-# Maps LANES columns of residuals, and the size of the wanted eigenvalues, to corrections.
-Preconditioner = Callable[[np.ndarray, float], np.ndarray]
+# Maps LANES columns of residuals, all Ritz values and the columns' places to corrections.
+Preconditioner = Callable[[np.ndarray, np.ndarray, slice], np.ndarray]
 
 
 def _inverse(sizes: np.ndarray) -> np.ndarray:
@@ -47,15 +47,14 @@ def iterate(start: Subspace, precondition: Preconditioner, dtype: Any) -> Iterat
     problem.set_null_vectors(vectors)
     norms = operator.residuals(vectors, values, residuals)
     while True:
-        shift = max(values[problem.count - 1], 0.01 * values[-1], 1e-13)
         for columns in column_panels(width):
             # Columns are kept near unit size, or a converged one's squares would underflow.
             loads = operator.panel(2, np.float32)[operator.own]
             np.multiply(residuals[:, columns], _inverse(norms[columns]), out=loads)
-            steps[:, width:][:, columns] = precondition(loads, shift)
+            steps[:, width:][:, columns] = precondition(loads, values, columns)
         operator.apply(steps, products)  # Updating the old products would let rounding build up.
         inner, energy = _projected_pencil(problem, vectors, values, residuals, steps, products)
-        cut = dependence_cut(steps)
+        cut = dependence_cut(steps.dtype)
         values, coefficients = ritz_pairs(inner, energy, problem.n_null, cut, n_trusted=width)
         values, rotation = values[:width], coefficients[:width, :width].astype(dtype)
         mixture = coefficients[width:, :width]

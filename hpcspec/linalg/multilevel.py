@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from functools import cached_property
 
 import numpy as np
@@ -23,16 +22,14 @@ from hpcspec.parallel.simd import LANES, add_scaled, aligned_zeros, load, store
 
 _COARSEST_VERTICES = 300
 _LARGEST_DENSE = 2500
-_SMOOTHING_EDGE = float(os.environ.get("EDGE", 0.1))
-_SMOOTHING_DEGREE = int(os.environ.get("DEG", 4))
-_CE = float(os.environ.get("CE", 0.1))
-_CD = int(os.environ.get("CD", 4))
+# Chebyshev polynomials as (lower edge, degree). Coarse levels are small, so they get long ones.
+_FINE_SMOOTHER = (0.2, 3)
+_COARSE_SMOOTHER = (0.04, 8)
+_START_SMOOTHER = (0.05, 8)
 # Constant interpolation makes a smooth vector look stiffer than it is, by about this factor.
-_OVERCORRECTION = float(os.environ.get("OM", 2.4))
-_OC = float(os.environ.get("OC", 2.4))
-_SHIFT_SHARE = float(os.environ.get("SH", 0.3))
-_START_EDGE = 0.05
-_START_DEGREE = int(os.environ.get("SD", 8))
+_OVERCORRECTION = 2.2
+# Solving with a shift of this share of the wanted eigenvalues keeps lower ones from taking over.
+_SHIFT_SHARE = 0.3
 
 
 @kernel
@@ -137,28 +134,31 @@ class Hierarchy:
                 x, y = operator.panel(0, np.float32), operator.panel(1, np.float32)
                 x[:] = 0
                 level.add_prolonged(rows, x[operator.own], 1.0)
-                rows = damp(operator, x, y, _START_EDGE, _START_DEGREE)[0][operator.own]
+                rows = damp(operator, x, y, *_START_SMOOTHER)[0][operator.own]
             block[:, columns] = rows
         return problem.rayleigh_ritz(block)
 
-    def solve(self, rhs: np.ndarray, shift: float, depth: int = 0) -> np.ndarray:
-        """One V-cycle: roughly A^-1 rhs for LANES columns, with gains of at most about 1 / shift.
+    def precondition(
+        self, residuals: np.ndarray, values: np.ndarray, _columns: slice
+    ) -> np.ndarray:
+        """One V-cycle: roughly A^-1 times LANES columns. The result is a view of work space."""
+        wanted = max(values[self.problem.count - 1], 0.01 * values[-1], 1e-13)
+        return self._cycle(residuals, _SHIFT_SHARE * wanted, 0)
 
-        The result is a view of work space.
-        """
+    def _cycle(self, rhs: np.ndarray, shift: float, depth: int) -> np.ndarray:
         if depth == len(self._levels):
             values, vectors = self._coarsest_pairs
             loads = reduced(self.problem.comm, vectors.T @ (rhs * self._coarsest.mass[:, None]))
-            gains = 1 / (values + _SHIFT_SHARE * shift * _OVERCORRECTION * _OC ** (depth - 1))
+            gains = 1 / (values + shift * _OVERCORRECTION**depth)
             gains[: self.problem.n_null] = 0
             return vectors @ (gains[:, None] * loads)
         level = self._levels[depth]
         operator, own = level.operator, level.operator.own
         x, y, z = (operator.panel(number, np.float32) for number in range(3))
         z[own] = rhs
-        edge, degree = (_CE, _CD) if depth else (_SMOOTHING_EDGE, _SMOOTHING_DEGREE)
+        edge, degree = _COARSE_SMOOTHER if depth else _FINE_SMOOTHER
         x, y = respond(operator, x, y, edge, degree, z)
         operator.step(x, y, of_product=-1, of_z=1, z=z)
-        correction = self.solve(level.restrict(y[own]), shift, depth + 1)
-        level.add_prolonged(correction, x[own], _OC if depth else _OVERCORRECTION)
+        correction = self._cycle(level.restrict(y[own]), shift, depth + 1)
+        level.add_prolonged(correction, x[own], _OVERCORRECTION)
         return damp(operator, x, y, edge, degree, z)[0][own]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +49,30 @@ def _normalised_laplacian(problem: Problem) -> Any:
     return petsc_matrix(with_unit_diagonal(rows, graph.layout), graph.layout)
 
 
+@contextmanager
+def _options_are_input(PETSc: Any, steered: bool) -> Iterator[None]:
+    try:
+        yield
+    except (PETSc.Error, SystemError) as error:  # slepc4py wraps some errors in a SystemError.
+        if not steered:
+            raise
+        lines = [line.partition("] ")[2] for line in str(error.__cause__ or error).splitlines()]
+        reason = lines[-1] or str(error)
+        raise InputError(f"SLEPc refused the -eps_ options: {reason}") from None
+
+
+def _set_method(comm: MPI.Comm, eps: Any, roomy: bool, steered: bool) -> None:
+    """LOBPCG, which unlike Krylov-Schur starts from a whole block, unless the options differ."""
+    PETSc, SLEPc = load_petsc(comm)
+    if not (steered and PETSc.Options().hasName("eps_type")):
+        eps.setType(SLEPc.EPS.Type.LOBPCG if roomy else SLEPc.EPS.Type.LAPACK)
+    if steered:
+        eps.setFromOptions()
+    elif eps.getType() == SLEPc.EPS.Type.LOBPCG:
+        # The default preconditioner would factorise a singular matrix.
+        eps.getST().getKSP().getPC().setType(PETSc.PC.Type.NONE)
+
+
 def solve(
     problem: Problem, start: np.ndarray, target: float, max_iter: int, steered: bool
 ) -> SlepcPairs:
@@ -56,7 +81,7 @@ def solve(
     With `steered`, PETSc's options have the last word.
     """
     PETSc, SLEPc = load_petsc(problem.comm)
-    wanted, root = problem.count - problem.n_null, np.sqrt(problem.mass)
+    count, n_null, root = problem.count, problem.n_null, np.sqrt(problem.mass)
     with ExitStack() as owned:
 
         def own(petsc_object: Any) -> Any:
@@ -65,42 +90,34 @@ def solve(
 
         matrix = own(_normalised_laplacian(problem))
         matrix.setOption(PETSc.Mat.Option.SYMMETRIC, True)
-        columns = [own(matrix.createVecRight()) for _ in range(problem.count)]
-        scaled = (start[:, : problem.count] * root[:, None]).T
-        for vector, column in zip(columns, scaled, strict=True):
+        columns = [own(matrix.createVecRight()) for _ in range(count)]
+        for vector, column in zip(columns, (start[:, :count] * root[:, None]).T, strict=True):
             vector.setArray(column)
 
         eps = own(SLEPc.EPS().create(problem.comm))
         eps.setOperators(matrix)
         eps.setProblemType(SLEPc.EPS.ProblemType.HEP)
         eps.setWhichEigenpairs(SLEPc.EPS.Which.SMALLEST_REAL)
-        eps.setDimensions(wanted)
         eps.setConvergenceTest(SLEPc.EPS.Conv.ABS)
         eps.setTolerances(target, None if steered else max_iter)
-        eps.setDeflationSpace(columns[: problem.n_null])
-        eps.setInitialSpace(columns[problem.n_null :])
-        roomy = matrix.getSize()[0] - problem.n_null >= _ROWS_PER_COLUMN * wanted
-        eps.setType(SLEPc.EPS.Type.LOBPCG if roomy else SLEPc.EPS.Type.LAPACK)
-        try:
-            if steered:
-                eps.setFromOptions()
-            elif roomy:
-                transform = own(eps.getST())
-                transform.setType(SLEPc.ST.Type.PRECOND)
-                own(own(transform.getKSP()).getPC()).setType(PETSc.PC.Type.NONE)
+        with _options_are_input(PETSc, steered):
+            eps.setDimensions(count)
+            _set_method(problem.comm, eps, matrix.getSize()[0] >= _ROWS_PER_COLUMN * count, steered)
+            # Some methods ignore a deflation space; those of the user's choice find the zeros.
+            deflated = n_null if eps.getType() == SLEPc.EPS.Type.LOBPCG and not steered else 0
+            if deflated:
+                eps.setDimensions(count - deflated)
+                eps.setDeflationSpace(columns[:deflated])
+            eps.setInitialSpace(columns[deflated:])
             eps.solve()
-        except PETSc.Error as error:
-            if not steered:
-                raise
-            reason = str(error).strip().splitlines()[-1].partition("] ")[2]
-            raise InputError(f"SLEPc refused the -eps_ options: {reason}") from error
-        if eps.getConverged() < wanted:
-            raise ConvergenceError(f"SLEPc converged {eps.getConverged()} of {wanted} eigenpairs")
+        found, wanted = max(eps.getConverged() + deflated - n_null, 0), count - n_null
+        if found < wanted:
+            raise ConvergenceError(f"SLEPc converged {found} of {wanted} eigenpairs")
 
         values, residuals = np.empty(wanted), np.empty(wanted)
         vectors = np.empty((wanted, len(root)))
-        for i in range(wanted):
-            values[i] = eps.getEigenpair(i, columns[0]).real
+        for i, pair in enumerate(range(n_null - deflated, count - deflated)):
+            values[i] = eps.getEigenpair(pair, columns[0]).real
             vectors[i] = columns[0].getArray(readonly=True) / root
-            residuals[i] = eps.computeError(i, SLEPc.EPS.ErrorType.ABSOLUTE)
+            residuals[i] = eps.computeError(pair, SLEPc.EPS.ErrorType.ABSOLUTE)
         return SlepcPairs(values, vectors.T, residuals, eps.getType(), eps.getIterationNumber())

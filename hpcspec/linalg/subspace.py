@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -16,9 +17,9 @@ from hpcspec.parallel.simd import LANES
 _TEST_ROWS = 4000
 
 
-def dependence_cut(block: np.ndarray) -> float:
-    """The Gram eigenvalue below which a direction of `block` is mostly rounding."""
-    return 3e-6 if block.dtype == np.float32 else 1e-11
+def dependence_cut(dtype: Any) -> float:
+    """The Gram eigenvalue below which a direction held in `dtype` is mostly rounding."""
+    return 3e-6 if dtype == np.float32 else 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,9 @@ class Problem:
         for attempt in range(self.width):
             self.operator.apply(block, products)
             inner, energy = gram(self.comm, block, self.mass, block, products)
-            values, coefficients = ritz_pairs(inner, energy, self.n_null, dependence_cut(block))
+            values, coefficients = ritz_pairs(
+                inner, energy, self.n_null, dependence_cut(block.dtype)
+            )
             rows, images = (self.test_rows.gather(b) @ coefficients for b in (block, products))
             combine(block, coefficients)
             if len(values) == self.width:

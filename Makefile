@@ -1,0 +1,43 @@
+# For a site's own stack: make test PYTHON=python3 MPIEXEC=mpirun
+PYTHON = $(CURDIR)/.env/bin/python
+MPIEXEC = "$(CURDIR)/.env/bin/mpirun"
+ENV = $(if $(filter file,$(origin PYTHON)),.env/.ready)
+LOCAL = MPIEXEC='$(MPIEXEC)' tools/local-mpi.sh
+RANKS = 2 3 4
+PYTEST = -m pytest --with-mpi -q --color=no
+
+.PHONY: env demo test lint bench
+
+env: .env/.ready
+
+.env/.ready: environment.yml setup.cfg
+	python3 -m venv .boot
+	.boot/bin/python -m pip install --quiet py-rattler==0.30.0 pyyaml
+	.boot/bin/python tools/bootstrap.py environment.yml .env
+	.env/bin/python -m pip install --quiet --root-user-action=ignore --no-deps --no-build-isolation -e .
+	tools/local-mpi.sh .env/bin/python tools/compile_kernels.py
+	touch $@
+
+demo: $(ENV)
+	$(LOCAL) $(MPIEXEC) -n 2 "$(PYTHON)" examples/demo.py demo.png
+
+test: $(ENV)
+	$(LOCAL) "$(PYTHON)" $(PYTEST)
+	for ranks in $(RANKS); do \
+		HPCSPEC_TEST_RANKS=$$ranks $(LOCAL) $(MPIEXEC) -n $$ranks \
+			tools/first-rank-speaks.sh "$(PYTHON)" $(PYTEST) -m mpi || exit 1; \
+	done
+
+lint: $(ENV)
+	"$(PYTHON)" -m ruff check
+	"$(PYTHON)" -m ruff format --check
+	"$(PYTHON)" -m mypy
+
+.bench/.ready: benchmarks/requirements.txt | $(ENV)
+	"$(PYTHON)" -m venv .bench
+	.bench/bin/python -m pip install --quiet -r $<
+	touch $@
+
+# Options go in BENCH; see `make bench BENCH=--help`.
+bench: $(ENV) .bench/.ready
+	$(LOCAL) "$(PYTHON)" benchmarks/run.py --peer-python .bench/bin/python $(BENCH)

@@ -1,0 +1,123 @@
+"""The fast stage in front of SLEPc: it improves a block by whichever method suits the spectrum."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from hpcspec.linalg import chebyshev, lobpcg
+from hpcspec.linalg.laplacian import Laplacian
+from hpcspec.linalg.multilevel import Hierarchy
+from hpcspec.linalg.subspace import Problem, Subspace
+
+# A block whose Ritz values all lie below this belongs to a graph that coarsens well.
+_MESH_LIKE = 0.2
+# A filter that gains less than this power of e in a round is better used as a preconditioner, or
+# replaced by multigrid.
+_WORTHWHILE_ROUND = 1.2
+_LABEL_TOLERANCE = 0.02
+_LABEL_ROUNDS = 30
+_ROUNDING = 1e-13
+# Residuals this small that have not halved in so many rounds are as small as rounding allows.
+_STALL_LEVEL, _STALL_ROUNDS = 1e-11, 25
+
+
+def _reordered(problem: Problem, positions: np.ndarray) -> Problem:
+    """The problem with neighbours close together, which spares both cache misses and messages."""
+    problem.operator.release()
+    graph = problem.operator.graph.permuted(positions)
+    component = graph.layout.place(problem.component, positions)
+    return replace(problem, operator=Laplacian(graph, graph.degrees), component=component)
+
+
+class BlockStage:
+    """Collective. `problem` and `subspace` may hold the vertices in an order of their own."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._rounds = {"filter": 1, "lobpcg": 0}
+        self._hierarchy: Hierarchy | None = None
+        self._positions: np.ndarray | None = None
+        self._steps: Iterator[Subspace] | None = None
+        self.subspace = chebyshev.first_round(problem)
+        if self.subspace.values[-1] < _MESH_LIKE:
+            del self.subspace
+            self._hierarchy = Hierarchy(problem)
+            if problem.operator.graph.is_scattered():
+                self._positions = self._hierarchy.nested_positions()
+                self.problem = _reordered(problem, self._positions)
+                self._hierarchy = Hierarchy(self.problem)
+            self.subspace = self._hierarchy.start()
+
+    def in_given_order(self, rows: np.ndarray) -> np.ndarray:
+        """Rows of the working order, returned to where the caller's graph has them."""
+        if self._positions is None:
+            return rows
+        return self.problem.operator.graph.layout.fetch(rows, self._positions)
+
+    def _preconditioner(self) -> lobpcg.Preconditioner:
+        if self.subspace.values[-1] >= _MESH_LIKE:
+            return partial(chebyshev.precondition, self.problem)
+        self._hierarchy = self._hierarchy or Hierarchy(self.problem)
+        return self._hierarchy.precondition
+
+    def _advance(self, wanted_gain: float, dtype: Any) -> None:
+        if self._steps is None:
+            plan = chebyshev.Plan(self.problem, self.subspace.values, dtype)
+            # An early block's Ritz values say little, so an expander gets a second round anyway.
+            is_early = self._hierarchy is None and self._rounds["filter"] < 2
+            if is_early or plan.rate * plan.longest > _WORTHWHILE_ROUND:
+                self.subspace = chebyshev.next_round(self.subspace, wanted_gain, dtype)
+                self._rounds["filter"] += 1
+                return
+            self._steps = lobpcg.iterate(self.subspace, self._preconditioner(), dtype)
+        had_no_hierarchy = self._hierarchy is None
+        self.subspace = next(self._steps)
+        self._rounds["lobpcg"] += 1
+        if had_no_hierarchy and self.subspace.values[-1] < _MESH_LIKE:
+            self._steps = None  # The graph has turned out to be mesh-like after all.
+
+    def reach_labels(self, max_iter: int) -> float | None:
+        """Iterate until the rows are settled enough to cluster; return their error, or None."""
+        error = self.subspace.row_error() if self._hierarchy is None else np.inf
+        for _ in range(min(max_iter, _LABEL_ROUNDS)):
+            if error < _LABEL_TOLERANCE:
+                break
+            earlier = self.subspace
+            self._advance(min(2 * error / _LABEL_TOLERANCE, 20), np.float32)
+            values = self.subspace.values
+            gap = max(1 - values[self.problem.count - 1] / max(values[-1], 1e-30), 1e-4)
+            # The narrower the gap, the smaller the share of the error that one round removes.
+            error = min(self.subspace.row_error(), self.subspace.row_change(earlier) / gap**0.5)
+        self._steps = None
+        return float(error) if error < _LABEL_TOLERANCE else None
+
+    def reach_residual(self, tol: float, max_iter: int) -> float:
+        """Iterate until the wanted subspace is off by about `tol`; return the residual for that."""
+        problem = self.problem
+        longest_row = np.diff(problem.operator.graph.indptr).max(initial=1)
+        floor = max(_ROUNDING, 4e-15 * problem.comm.allreduce(longest_row, op=MPI.MAX) ** 0.5)
+        excess, history = np.inf, []
+        for _ in range(max_iter):
+            self._advance(2 * excess, np.float64)
+            values, last_wanted = self.subspace.values, self.subspace.values[problem.count - 1]
+            target = max(tol * max(values[-1] - last_wanted, 0.01 * last_wanted), floor)
+            history.append(self.subspace.estimated_residuals().max())
+            if min(history[:-_STALL_ROUNDS], default=np.inf) < min(2 * min(history), _STALL_LEVEL):
+                target = max(target, 4 * min(history))
+            excess = history[-1] / (0.8 * target)
+            if excess < 1:  # The test rows can miss a residual that sits on a few vertices.
+                history[-1] = self.subspace.residuals().max()
+                excess = history[-1] / (0.8 * target)
+            if excess < 1:
+                break
+        self._steps = None
+        return target
+
+    def facts(self) -> dict[str, Any]:
+        return {"rounds": self._rounds, "levels": self._hierarchy.sizes if self._hierarchy else []}

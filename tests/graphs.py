@@ -1,0 +1,79 @@
+"""Graphs with known spectra, and the dense solves that tests compare with."""
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sp
+from scipy.spatial.distance import cdist
+
+
+def symmetric(rows, columns, n, weights=1.0):
+    values = np.broadcast_to(weights, len(rows))
+    half = sp.csr_array((values, (rows, columns)), shape=(n, n))
+    whole = sp.csr_array(sp.triu(half + half.T, 1))
+    return sp.csr_array(whole + whole.T)
+
+
+def path(n):
+    return symmetric(np.arange(n - 1), np.arange(1, n), n)
+
+
+def cycle(n):
+    return symmetric(np.arange(n), (np.arange(n) + 1) % n, n)
+
+
+def product(first, second):
+    eyes = [sp.eye_array(graph.shape[0]) for graph in (first, second)]
+    return sp.csr_array(sp.kron(first, eyes[1]) + sp.kron(eyes[0], second))
+
+
+def clique(n):
+    return sp.csr_array(1 - np.eye(n))
+
+
+def star(n):
+    return symmetric(np.zeros(n - 1, int), np.arange(1, n), n)
+
+
+def hypercube(dimensions):
+    return clique(2) if dimensions == 1 else product(clique(2), hypercube(dimensions - 1))
+
+
+def ring_of_cliques(count, size):
+    firsts = np.arange(count) * size
+    links = symmetric(firsts + 1, np.roll(firsts, -1), count * size)
+    return sp.csr_array(sp.block_diag([clique(size)] * count) + links)
+
+
+def block_model(sizes, degree=14, inside=0.8, seed=0):
+    """A connected planted partition with its vertices in random order, and its classes."""
+    rng = np.random.default_rng(seed)
+    n, starts = sum(sizes), np.cumsum([0, *sizes])
+    classes = np.repeat(np.arange(len(sizes)), sizes)
+    first = np.tile(np.arange(n), degree // 2)
+    near = rng.integers(starts[classes[first]], starts[classes[first] + 1])
+    second = np.where(rng.random(len(first)) < inside, near, rng.integers(n, size=len(first)))
+    order = rng.permutation(n)
+    return symmetric(first, second, n)[order][:, order], classes[order]
+
+
+def blobs(sizes, dimensions=2, distance=100.0, seed=0):
+    """Unit Gaussians in a line, with rows in random order, and their classes."""
+    rng = np.random.default_rng(seed)
+    classes = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    X = rng.standard_normal((len(classes), dimensions))
+    X[:, 0] += distance * classes
+    return X, classes
+
+
+def dense_pairs(W, count):
+    """The lowest pairs of L u = lambda D u, with U^T D U = I."""
+    W = W.toarray()
+    D = np.diag(W.sum(axis=1))
+    return scipy.linalg.eigh(D - W, D, subset_by_index=(0, count - 1))
+
+
+def true_neighbours(X, k, metric="sqeuclidean"):
+    distances = cdist(X, X, metric)
+    np.fill_diagonal(distances, np.inf)
+    nearest = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return nearest, np.take_along_axis(distances, nearest, axis=1)
