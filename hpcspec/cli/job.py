@@ -10,6 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 import hpcspec
+from hpcspec.cli.options import CONTOUR_OPTIONS, FLAGS, SEARCH_OPTIONS
 from hpcspec.cli.parser import HDF5_SUFFIXES, Request
 from hpcspec.cli.session import say
 from hpcspec.cli.summary import summary_lines
@@ -22,7 +23,7 @@ from hpcspec.parallel.runtime import enter
 from hpcspec.store.atomic import check_writable
 from hpcspec.store.result import Model, Result, to_json, versions, write_result
 
-_MODEL_ARRAYS = ("n_features_in_", "classes_", "components_", "mean_")
+_MODEL_ARRAYS = ("n_features_in_", "classes_", "components_", "mean_", "coef_", "intercept_")
 """Fitted attributes that are the same on every rank."""
 
 
@@ -60,9 +61,17 @@ class Job:
         self.facts["seconds"] |= theirs.pop("seconds")
         self.facts["warnings"] += theirs.pop("warnings")
         self.facts |= theirs
+        self._note_unused(SEARCH_OPTIONS, "neighbors", "the pencil needed no neighbour graph")
+        self._note_unused(CONTOUR_OPTIONS, "contour", "the contour solver was not chosen")
         if self.request.petsc_options:
             self._note_petsc_options()
         return estimator
+
+    def _note_unused(self, options: tuple[str, ...], part: str, reason: str) -> None:
+        """Warn of options for a `part` that an automatic choice has left out of the run."""
+        for option in options:
+            if option in self.request.options and part not in self.facts:
+                self.report.warn(f"{FLAGS[option].spellings[0]} had no effect, as {reason}")
 
     def _note_petsc_options(self) -> None:
         from hpcspec.linalg.petsc import load_petsc
@@ -72,7 +81,9 @@ class Job:
         if hasattr(database, "used"):  # Older petsc4py cannot tell.
             for name in self.request.petsc_options:
                 # The viewers are looked up only when PETSc ends.
-                used = name.startswith(("-log_", "-options_", "-memory_")) or database.used(name)
+                used = name.startswith(("-log_", "-options_", "-memory_")) or database.used(
+                    name[1:]
+                )
                 if not self.comm.allreduce(bool(used), op=MPI.LOR):
                     self.report.warn(f"no solver of this run used the PETSc option {name}")
 

@@ -78,12 +78,19 @@ METHOD_FLAGS = {
     "tol": _value("--tol", float, "TOL", "the eigensolver's tolerance"),
     "max_iter": _value("--max-iter", int, "N", "the eigensolver's iteration limit"),
     "pencil": _choice("--pencil", "auto lfda lpp laplacian", "cmse: the matrix pair (auto)"),
-    "grid": _value("--grid", _grid, "PxRxS", "cmse: ranks over points, right-hand sides, rows"),
+    "grid": _value("--grid", _grid, "PxRxS", "contour: ranks over points, right-hand sides, rows"),
     "interval": _value("--interval", float, ("LO", "HI"), "cmse: eigenvalues to use", nargs=2),
     "n_eigenvalues": _value("--n-eigenvalues", int, "N", "cmse: or how many to use"),
     "mu": _value("--mu", float, "MU", "cmse: the weight of the labels (0.5)"),
     "target": _choice("--target", "classes numeric", "cmse: what --labels holds (classes)"),
     "unlabelled": _value("--unlabelled", _marker, "VALUE", "cmse: means no label, or none"),
+    "ridge": _value("--ridge", float, "R", "cmse: regularises a linear pencil (0.1)"),
+    "classifier": _choice("--classifier", "nearest least_squares", "cmse: infers labels (nearest)"),
+    "n_points": _value("--n-points", int, "N", "contour: quadrature points (32)"),
+    "block_size": _value("--block-size", int, "L", "contour: right-hand sides"),
+    "n_moments": _value("--n-moments", int, "M", "contour: moments (8)"),
+    "delta": _value("--delta", float, "D", "contour: where the SVD is cut (1e-12)"),
+    "aspect": _value("--aspect", float, "A", "contour: the ellipse's height over width (0.1)"),
     "random_state": _value("--seed", int, "N", "one seed gives one result on any ranks (0)"),
 }
 
@@ -99,7 +106,10 @@ class Method(NamedTuple):
 
 
 _EIGENSOLVE = ("tol", "max_iter", "random_state")
-_PENCIL = ("pencil", "interval", "n_eigenvalues", "mu", "target", "unlabelled")
+_PENCIL = ("pencil", "interval", "n_eigenvalues", "ridge")
+_SUPERVISION = ("mu", "target", "unlabelled", "classifier")
+CONTOUR_OPTIONS = ("grid", "n_points", "block_size", "n_moments", "delta", "aspect")
+SEARCH_OPTIONS = tuple(option for option in NEIGHBOR_FLAGS if option != "scale")
 
 METHODS = {
     "cluster": {
@@ -114,7 +124,15 @@ METHODS = {
         "eigenmap": Method("LaplacianEigenmap", ("n_components", *_EIGENSOLVE)),
         "cmse": Method(
             "CMSE",
-            ("n_components", "solver", "grid", *_PENCIL, "random_state"),
+            (
+                "n_components",
+                "solver",
+                "tol",
+                *_PENCIL,
+                *_SUPERVISION,
+                *CONTOUR_OPTIONS,
+                "random_state",
+            ),
             ("auto", "contour", "dense"),
             needs_labels=True,
         ),

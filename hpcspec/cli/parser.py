@@ -5,14 +5,23 @@ from __future__ import annotations
 import argparse
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 from hpcspec import __version__
 from hpcspec.cli.launcher import is_first_launched
-from hpcspec.cli.options import FLAGS, METHOD_FLAGS, METHODS, NEIGHBOR_FLAGS, READ_FLAGS, Method
+from hpcspec.cli.options import (
+    CONTOUR_OPTIONS,
+    FLAGS,
+    METHOD_FLAGS,
+    METHODS,
+    NEIGHBOR_FLAGS,
+    READ_FLAGS,
+    SEARCH_OPTIONS,
+    Method,
+)
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 _TEXT_SUFFIXES = (".csv", ".tsv")
@@ -156,28 +165,35 @@ def _refuse_unknown(word: str, command: str) -> NoReturn:
     raise UsageError(f"unknown option {name}; {hint}")
 
 
+def _inapplicable(given: dict[str, Any], method: Method) -> Iterator[tuple[Iterable[str], str]]:
+    """Options that would have no effect, each group with the reason."""
+    yield set(METHOD_FLAGS) - set(method.options), f"to --method {given['method']}"
+    if "graph" in given:
+        yield NEIGHBOR_FLAGS, "with --graph, which gives the graph"
+    else:
+        yield ["symmetrise", "edge_weight"], "without --graph"
+    if given.get("weights") != "gaussian":
+        yield ["gamma"], "without --weights gaussian"
+    if given.get("neighbor_search") == "exact":
+        yield ["recall"], "to --neighbor-search exact"
+    if given.get("pencil") == "lfda":
+        yield SEARCH_OPTIONS, "to --pencil lfda"
+    if given.get("pencil") == "laplacian" or "graph" in given:
+        yield ["ridge"], "to a graph's Laplacian"
+    if given.get("solver") == "dense":
+        yield CONTOUR_OPTIONS, "to --solver dense"
+
+
 def _check_applies(given: dict[str, Any], method: Method) -> None:
-    """Refuse the options that would have no effect."""
+    for options, reason in _inapplicable(given, method):
+        for option in given:
+            if option in options:
+                raise UsageError(f"{FLAGS[option].spellings[0]} does not apply {reason}")
     chosen = f"--method {given['method']}"
-    for option, flag in FLAGS.items():
-        if option in given and option in METHOD_FLAGS and option not in method.options:
-            raise UsageError(f"{flag.spellings[0]} does not apply to {chosen}")
-        if option in given and option in NEIGHBOR_FLAGS and "graph" in given:
-            raise UsageError(
-                f"{flag.spellings[0]} does not apply with --graph, which gives the graph"
-            )
-    if "solver" in given and given["solver"] not in method.solvers:
-        raise UsageError(f"--solver must be one of {', '.join(method.solvers)} for {chosen}")
     if method.needs_labels and given.get("labels") is None:
         raise UsageError(f"{chosen} needs --labels")
     if given.get("labels") is not None and not method.needs_labels:
         raise UsageError(f"--labels does not apply to {chosen}; --ignore leaves a column out")
-    if "symmetrise" in given and "graph" not in given:
-        raise UsageError("--symmetrise applies only with --graph")
-    if "gamma" in given and given.get("weights") != "gaussian":
-        raise UsageError("--gamma applies only with --weights gaussian")
-    if "recall" in given and given.get("neighbor_search") == "exact":
-        raise UsageError("--recall does not apply to --neighbor-search exact")
 
 
 def _check_output(output: Path, compress: bool) -> None:

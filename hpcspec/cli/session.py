@@ -53,7 +53,8 @@ def fail(error: object, status: int) -> int:
 
 
 def _pass_to_petsc(options: dict[str, str | None]) -> None:
-    words = [os.environ.get("PETSC_OPTIONS", "")]
+    # PETSc would list unused options on stdout, after the JSON; the summary names them instead.
+    words = ["-options_left 0", os.environ.get("PETSC_OPTIONS", "")]
     for name, value in options.items():
         words += [name] if value is None else [name, f'"{value}"' if " " in value else value]
     os.environ["PETSC_OPTIONS"] = " ".join(words).strip()

@@ -36,8 +36,10 @@ def _neighbors(facts: Facts) -> str:
 
 
 def _graph(facts: Facts) -> str:
-    line = f"{_count(facts['edges'], 'edge')}, {_count(facts['components'], 'component')}"
-    return f"{line} of sizes {_some(facts['component_sizes'])}" if facts["components"] > 1 else line
+    line, components = _count(facts["edges"], "edge"), facts.get("components")
+    if components:
+        line += f", {_count(components, 'component')}"
+    return f"{line} of sizes {_some(facts['component_sizes'])}" if (components or 1) > 1 else line
 
 
 def _eigensolver(facts: Facts) -> str:
@@ -46,14 +48,26 @@ def _eigensolver(facts: Facts) -> str:
     return f"{facts['solver']}, {state}" + (f", residual {max(residuals):.1e}" if residuals else "")
 
 
+def _run(numbers: Sequence[int]) -> str:
+    """Consecutive numbers by their ends, and others one by one."""
+    if len(numbers) > 2 and list(numbers) == list(range(numbers[0], numbers[-1] + 1)):
+        return f"{numbers[0]}-{numbers[-1]}"
+    return _some(numbers, 16) or "none"
+
+
 def _contour(facts: Facts) -> str:
-    lines = [f"grid {'x'.join(map(str, facts['grid']))}"]
+    lines = [f"grid {'x'.join(map(str, facts['grid']))} (points x right-hand sides x rows)"]
     for group in facts["groups"]:
         lines.append(
-            f"ranks {_some(group['ranks'])}: {_count(group['solves'], 'solve')}, "
-            f"points {_some(group['points'], 16) or 'none'}; columns {group['columns']}"
+            f"{'rank' if len(group['ranks']) == 1 else 'ranks'} {_run(group['ranks'])}: "
+            f"{_count(group['solves'], 'solve')} at points {_run(group['points'])} "
+            f"for columns {_run(group['columns'])}"
         )
     return "\n".join(lines)
+
+
+def _cmse(facts: Facts) -> str:
+    return f"{facts['pencil']} pencil, {_count(facts['labelled'], 'labelled sample')}"
 
 
 def _clusters(facts: Facts) -> str:
@@ -73,6 +87,7 @@ def _seconds(facts: Facts) -> str:
 
 _PARTS: dict[str, Callable[[Any], str]] = {
     "input": _input,
+    "cmse": _cmse,
     "neighbors": _neighbors,
     "graph": _graph,
     "eigensolver": _eigensolver,

@@ -204,10 +204,11 @@ class _Parser:
         self.names = [str(index) for index in range(dialect.width + self.padding)]
         types = {str(column.index): self._arrow_type(column) for column in columns}
         types |= dict.fromkeys(self.names[dialect.width :], pa.null())
+        only_numbers = not {pa.string(), pa.null()} & set(types.values())
         self.conversion = arrow_csv.ConvertOptions(
             column_types=types,
             include_columns=list(types),
-            null_values=[""],
+            null_values=[] if only_numbers else [""],  # Looking for nulls takes time.
             strings_can_be_null=True,
             decimal_point=dialect.decimal,
         )

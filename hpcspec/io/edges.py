@@ -18,7 +18,7 @@ from hpcspec.io.numbering import number_ids
 from hpcspec.io.pieces import stack
 from hpcspec.io.source import Source
 from hpcspec.io.strings import factorise, lookalikes
-from hpcspec.io.table import read_table
+from hpcspec.io.table import counts_rows, is_named_id, read_table
 from hpcspec.io.undirected import graph_from_edges, graph_from_rows
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import all_rows, index_type
@@ -72,6 +72,12 @@ def _named_ends(dialect: Dialect) -> list[int] | None:
     return [found[0] for found in ends] if all(ends) else None
 
 
+def _numbers_its_lines(dialect: Dialect) -> bool:
+    """Whether the first column is an index, as pandas and R write one."""
+    unnamed = dialect.name(0) in ("", "index", "unnamed: 0")
+    return dialect.width > 2 and (unnamed or (dialect.name(0) == "id" and counts_rows(dialect, 0)))
+
+
 def _weight_column(
     dialect: Dialect, ends: list[int], chosen: str | None, warnings: list[str]
 ) -> int | None:
@@ -84,6 +90,7 @@ def _weight_column(
         return dialect.find(chosen)
     others = [column for column in range(dialect.width) if column not in ends]
     numeric = [column for column in others if dialect.kinds[column] == "number"]
+    numeric = [column for column in numeric if not is_named_id(dialect, column)]
     weights = [column for column in others if dialect.name(column) in _WEIGHT_NAMES][:1] or numeric
     remedy = "give edge_weight=COLUMN, or edge_weight=none for an unweighted graph"
     if len(weights) > 1:
@@ -216,7 +223,7 @@ def read_edge_list(comm: MPI.Intracomm, source: Source, options: ReadOptions) ->
         )
         return replace(graph, ids=table.ids, warnings=table.warnings)
 
-    ends = _named_ends(first) or [0, 1]
+    ends = _named_ends(first) or ([1, 2] if _numbers_its_lines(first) else [0, 1])
     integers = _has_integer_ids(first, ends[0]) & _has_integer_ids(first, ends[1])
     weight = _weight_column(first, ends, options.edge_weight, warnings)
     advice = "; correct it, or give edge_weight=none to ignore the weights"

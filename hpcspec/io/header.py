@@ -56,16 +56,26 @@ def _is_ruler(cells: list[str]) -> bool:
     return bool(steps[0] > 0 and np.allclose(steps, steps[0]))
 
 
+def _rises(cells: list[str]) -> bool:
+    numbers = [plain_number(cell, ".") for cell in cells]
+    return None not in numbers and bool((np.diff(np.array(numbers, float)) > 0).all())
+
+
 def _numbers_are_names(path: Path, numbers: list[list[str]]) -> bool:
+    """Whether the first row of the numeric columns is unlike the rest in the way that names are."""
     first, rest = numbers[0], numbers[1:]
-    if not _is_ruler(first) or len(first) > 2 and _is_ruler(rest[0]):
-        return False
     whole = all(cell.isdigit() for cell in first)
-    fractions_below = not any(cell.lstrip("-").isdigit() for row in rest for cell in row)
-    counts_from_zero = first[:2] == ["0", "1"]
-    if whole and (len(first) >= 8 or fractions_below and (len(first) > 2 or counts_from_zero)):
+    unlike = whole and not any(cell.lstrip("-").isdigit() for row in rest for cell in row)
+    if not _is_ruler(first):
+        if unlike and len(first) > 2 and len(rest) > 2 and _rises(first):
+            raise undecided(path, first)
+        return False
+    if len(first) > 2 and _is_ruler(rest[0]):
+        return False
+    telling = len(first) > 2 or first == ["0", "1"]
+    if (whole and len(first) >= 8) or (unlike and telling):
         return True
-    if len(first) >= 5 or len(first) > 2 and counts_from_zero:
+    if len(first) >= 5 or first[:3] == ["0", "1", "2"]:
         raise undecided(path, first)
     return False
 
@@ -87,25 +97,30 @@ def is_header(
     path: Path, rows: list[list[str]], expected: tuple[str, ...], graph: bool, warnings: list[str]
 ) -> bool:
     """Whether the first of `rows` names the columns; an InputError if it may or may not."""
-    first = rows[0]
-    if _has_known_name(rows, expected, graph):
-        return True
+    first, known = rows[0], _has_known_name(rows, expected, graph)
     if len(rows) == 1:
-        return not graph and not any(map(looks_numeric, first))
+        return known or not (graph or any(map(looks_numeric, first)))
     kinds = column_kinds(rows[1:], len(first))
     numeric = [column for column, kind in enumerate(kinds) if kind in ("number", "flag")]
     above = [first[column] for column in numeric if not is_missing(first[column])]
-    words = sum(not looks_numeric(cell) and cell.lower() not in FLAGS for cell in above)
+    numbers = [cell for cell in above if looks_numeric(cell) or cell.lower() in FLAGS]
+    words = len(above) - len(numbers)
+    if known and (words or not numbers):
+        return True
     if 2 * words > len(above):
         return True
-    if words:
+    if words or (known and not _rises(numbers)):
         raise undecided(path, first)
     if graph and len(first) <= 3:
         return False
     # pandas and R leave the name of the id column empty.
     ids = [row[0] for row in rows[1:]]
     unnamed_ids = not first[0] and all(first[1:]) and (kinds[0] == "text" or _is_ruler(ids))
-    if unnamed_ids or _numbers_are_names(path, [[row[c] for c in numeric] for row in rows]):
+    if (
+        known
+        or unnamed_ids
+        or _numbers_are_names(path, [[row[c] for c in numeric] for row in rows])
+    ):
         warnings.append(
             f"{path}: took the first row, {shown(' '.join(first))}, for column names; "
             "give header=False if it is data"

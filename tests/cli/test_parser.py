@@ -1,0 +1,89 @@
+import re
+import shlex
+
+import pytest
+
+import hpcspec
+from hpcspec.cli import main
+from hpcspec.cli.launcher import launch_problem
+from hpcspec.cli.options import FLAGS, METHODS, NEIGHBOR_FLAGS, in_flags
+from hpcspec.cli.parser import parse
+from tests.helpers import ROOT, launch
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "COMMAND"),
+        ("cluster x.csv -o o.h5", "required: -k"),
+        ("cluster x.csv -k two -o o.h5", "invalid int value"),
+        ("cluster x.csv -k 2 -o o.png", "must end in .h5"),
+        ("cluster x.csv y.csv -k 2 -o o.h5", "takes one INPUT"),
+        ("cluster x.csv -k 2 -o o.h5 --neighbours 5", "did you mean --neighbors"),
+        ("cluster x.csv -k 2 -o o.h5 --grid 2x1x1", "--grid does not apply"),
+        ("cluster x.csv -k 2 -o o.h5 --solver dense", "invalid choice"),
+        ("cluster x.csv -k 2 -o o.h5 --graph --neighbors 5", "does not apply with --graph"),
+        ("cluster x.csv -k 2 -o o.h5 --symmetrise sum", "without --graph"),
+        ("cluster x.csv -k 2 -o o.h5 --gamma 2", "without --weights gaussian"),
+        ("cluster x.csv -k 2 -o o.csv --compress", "only to an .h5"),
+        ("embed x.csv -o o.h5 --mu 0.2", "--mu does not apply to --method eigenmap"),
+        ("embed x.csv -o o.h5 --labels y", "--labels does not apply"),
+        ("embed x.csv -o o.h5 --method cmse", "needs --labels"),
+        ("embed x.csv -o o.h5 --method cmse --labels y --grid 2x2", "PxRxS"),
+        ("embed x.csv -o o.h5 --method cmse --labels y --solver dense --n-points 8", "dense"),
+    ],
+)
+def test_a_usage_error_is_one_line(capsys, line, message):
+    assert main(line.split()) == 2
+    output, errors = capsys.readouterr()
+    assert (output, errors.count("\n")) == ("", 1)
+    assert message in errors
+
+
+def test_petsc_options_are_told_from_ours():
+    line = (
+        "cluster -eps_tol 1e-6 x.csv -k3 -st_shift -0.5 -eps_view -o o.h5 --solver slepc -log_view"
+    )
+    request = parse(line.split())
+    assert (request.input, request.options) == ("x.csv", {"n_clusters": 3, "eigen_solver": "slepc"})
+    assert request.petsc_options == {
+        "-eps_tol": "1e-6",
+        "-st_shift": "-0.5",
+        "-eps_view": None,
+        "-log_view": None,
+    }
+
+
+def test_every_flag_is_an_option_of_its_estimator():
+    for method in (method for methods in METHODS.values() for method in methods.values()):
+        options = {method.solver_option if o == "solver" else o for o in method.options}
+        assert options | set(NEIGHBOR_FLAGS) <= set(getattr(hpcspec, method.estimator)().options())
+
+
+def test_messages_name_flags():
+    message = "n_clusters is too big for n_points.csv; give graph=True, header=False or ignore='mu'"
+    assert in_flags(message) == (
+        "-k is too big for n_points.csv; give --graph, --header no or --ignore 'mu'"
+    )
+
+
+def test_the_manual_has_every_flag_and_only_valid_commands():
+    page = (ROOT / "docs" / "command-line.md").read_text()
+    assert [flag for flag in FLAGS.values() if f"`{flag.spellings[0]}" not in page] == []
+    commands = re.findall(r"^(?:mpirun -n \d+ )?hpcspec (\w+ .* -o .*)$", page, re.MULTILINE)
+    assert {parse(shlex.split(command)).command for command in commands} == set(METHODS)
+
+
+def test_copies_from_a_mismatched_launcher_are_recognised():
+    assert "srun --mpi=pmix" in launch_problem(1, {"SLURM_STEP_NUM_TASKS": "4"})
+    assert "4 processes" in launch_problem(1, {"PMI_SIZE": "4"})
+    assert launch_problem(4, {"SLURM_STEP_NUM_TASKS": "4"}) is None
+    assert launch_problem(1, {"SLURM_NTASKS": "4"}) is None
+    assert launch_problem(1, {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "1"}) is None
+
+
+def test_help_has_an_example_and_starts_nothing_heavy():
+    job = launch(None, "-X", "importtime", "-m", "hpcspec", "cluster", "--help")
+    assert job.returncode == 0
+    assert "hpcspec cluster flowers.csv" in job.stdout
+    assert not re.search("numpy|mpi4py", job.stderr)

@@ -1,0 +1,132 @@
+import gzip
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse as sp
+
+from hpcspec import InputError, gather_rows, local_rows, read
+
+pytestmark = pytest.mark.mpi
+
+X = np.random.default_rng(0).integers(-2, 3, (7, 5)) * 0.5
+BANNER = "%%MatrixMarket matrix coordinate real general\n"
+
+
+def dense(rows):
+    return rows.toarray() if sp.issparse(rows) else rows
+
+
+def write_hdf5(path, **changes):
+    matrix = sp.csr_array(X)
+    parts = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr} | changes
+    with h5py.File(path, "w") as file:
+        file.create_dataset("X", data=X.astype(">f4"), compression="gzip")
+        file["obs/names"] = ["a", "bb", "é", "d", "e", "f", "long name"]
+        file["few"] = X[:2]
+        for name, values in parts.items():
+            file[f"counts/{name}"] = values
+        file["counts"].attrs["shape"] = X.shape
+
+
+def test_hdf5(saved):
+    path = saved("c.h5", write_hdf5)
+    rows, ids = read(f"{path}:/X", id_column="obs/names", return_ids=True)
+    assert np.array_equal(rows, local_rows(X))
+    assert rows.dtype == np.float32
+    assert gather_rows(ids).tolist() == ["a", "bb", "é", "d", "e", "f", "long name"]
+    assert np.array_equal(read(f"{path}:counts").toarray(), local_rows(X))
+    assert np.array_equal(read(f"{path}:few"), local_rows(X[:2]))
+
+
+@pytest.mark.parametrize("name", ["", ":/Y", ":obs"])
+def test_a_missing_or_wrong_name_lists_those_present(saved, name):
+    with pytest.raises(InputError, match="it holds /X, /counts, /few, /obs/names$"):
+        read(f"{saved('c.h5', write_hdf5)}{name}")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"indices": sp.csr_array(X).indices + 1}, "a column is not in 0 to 4"),
+        ({"indptr": sp.csr_array(X).indptr[::-1]}, "indptr does not rise"),
+        ({"indptr": sp.csc_array(X).indptr}, "CSC"),
+    ],
+)
+def test_an_invalid_csr_group_is_refused(saved, changes, message):
+    with pytest.raises(InputError, match=message):
+        read(f"{saved('c.h5', lambda path: write_hdf5(path, **changes))}:counts")
+
+
+@pytest.mark.parametrize("array", [X, np.asfortranarray(X), X.astype(">f8"), X[:2], X[:, 0]])
+def test_npy(saved, array):
+    assert np.array_equal(
+        read(saved("x.npy", lambda path: np.save(path, array))), local_rows(array)
+    )
+
+
+def test_pickles_and_complex_numbers_are_refused(saved):
+    with pytest.raises(InputError, match="pickled"):
+        read(saved("x.npy", lambda path: np.save(path, X.astype(object))))
+    with pytest.raises(InputError, match="complex"):
+        read(saved("x.npy", lambda path: np.save(path, X * 1j)))
+
+
+@pytest.mark.parametrize("form", [np.array, sp.coo_array])
+@pytest.mark.parametrize(
+    ("symmetry", "matrix"),
+    [("general", X), ("symmetric", X[:5] + X[:5].T), ("skew-symmetric", X[:5] - X[:5].T)],
+)
+def test_matrix_market(saved, small_blocks, form, symmetry, matrix):
+    rows = read(
+        saved("x.mtx", lambda path: scipy.io.mmwrite(path, form(matrix), symmetry=symmetry))
+    )
+    assert sp.issparse(rows) == (form is sp.coo_array)
+    assert np.array_equal(dense(rows), local_rows(matrix))
+
+
+def test_a_free_form_pattern(saved):
+    text = b"%%MatrixMarket  MATRIX Coordinate Pattern Symmetric\r\n"
+    text += b"%\r\n\r\n 3 3 2\r\n2   1\r\n\r\n 3 3 "
+    path = saved("x.mtx.gz", gzip.compress(text))
+    assert gather_rows(read(path)).toarray().tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 1]]
+    assert gather_rows(read(path, graph=True)).nnz == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BANNER + "2 2 3\n1 1 1\n2 2 1\n", "2 entries, but its header promises 3"),
+        (BANNER + "2 2 2\n1 1 1\n3 2 1\n", "line 4 .* 3 is above 2"),
+        (BANNER + "2 2 1\n0 1 1\n", "indices run from 1"),
+        (BANNER + f"{10**15} 2 1\n1 1 1\n", "GB"),
+        (BANNER + "2 2\n", "rows, columns and entries"),
+        (BANNER.replace("real", "complex") + "1 1 1\n1 1 1 1\n", "complex"),
+        ("1 1 1\n", "banner"),
+    ],
+    ids=range(7),
+)
+def test_a_faulty_matrix_market_file_is_refused(saved, text, message):
+    with pytest.raises(InputError, match=message):
+        read(saved("x.mtx", text))
+
+
+@pytest.mark.parametrize(
+    ("name", "write"), [("x.npy", lambda path: np.save(path, X)), ("c.h5", write_hdf5)]
+)
+def test_a_file_cut_short_is_refused(saved, name, write):
+    whole = saved(name, write).read_bytes()
+    for size in (0, 20, len(whole) - 30):
+        with pytest.raises(InputError, match=name):
+            read(saved(name, whole[:size]))
+
+
+def test_what_cannot_apply_is_refused(saved):
+    path = saved("x.npy", lambda path: np.save(path, X))
+    with pytest.raises(InputError, match="header=True does not apply to an npy file"):
+        read(path, header=True)
+    with pytest.raises(InputError, match="there is no file"):
+        read(path.with_name("y.npy"))
+    with pytest.raises(InputError, match="MATLAB files are not supported"):
+        read(saved("x.mat", "MATLAB 5.0"))

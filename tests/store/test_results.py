@@ -1,0 +1,103 @@
+import json
+
+import h5py
+import numpy as np
+import pytest
+
+from hpcspec import InputError, __version__, local_rows, read
+from hpcspec.store import hdf5
+from hpcspec.store.atomic import check_writable, in_turn, replacing
+from hpcspec.store.result import Model, Result, write_result
+from tests.helpers import launch, lopsided
+
+
+def names_in(folder):
+    return sorted(entry.name for entry in folder.iterdir())
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("parallel", {False, hdf5.has_parallel_hdf5()})
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize(("n", "split"), [(3, local_rows), (60, lopsided)])
+def test_a_result_holds_the_rows_in_order(
+    comm, mpi_tmp_path, monkeypatch, parallel, compress, n, split
+):
+    monkeypatch.setattr(hdf5, "has_parallel_hdf5", lambda: parallel)
+    path, labels = mpi_tmp_path / "out.h5", np.arange(n) % 7
+    embedding, ids = np.arange(2.0 * n).reshape(n, 2), [f"é{i}" * (1 + i) for i in range(n)]
+    model = Model("CMSE", {"grid": (1, 2, 1)}, {"classes_": np.array(["=1+1", "ü"])})
+    evidence = {"gap": np.float64("inf")}
+    result = Result(model, evidence, split(labels), split(embedding), split(np.array(ids)))
+    write_result(comm, path, result, compress)
+
+    with h5py.File(path) as file:
+        assert dict(file.attrs) == {"format": "hpcspec-result", "format_version": 1}
+        assert set(file) == {"labels", "embedding", "ids", "evidence", "model"}
+        assert file["embedding"].compression == ("gzip" if compress else None)
+        assert np.array_equal(file["embedding"], embedding)
+        assert file["ids"].asstr()[:].tolist() == ids
+        assert file["model/class"].asstr()[()] == "CMSE"
+        assert json.loads(file["model/options"][()]) == {"grid": [1, 2, 1]}
+        assert file["model/arrays/classes_"].asstr()[:].tolist() == ["=1+1", "ü"]
+        stored = json.loads(file["evidence"][()])
+    assert (stored["gap"], stored["versions"]["hpcspec"]) == (None, __version__)
+    assert names_in(mpi_tmp_path) == ["out.h5"]
+    fewer = comm.Split(comm.rank // 2)
+    assert np.array_equal(read(f"{path}:/labels", comm=fewer), local_rows(labels, fewer))
+    fewer.Free()
+
+
+@pytest.mark.mpi
+def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(comm, mpi_tmp_path):
+    path = mpi_tmp_path / "out.csv"
+    with replacing(comm, path) as temporary:
+        in_turn(comm, path, lambda: temporary.write_text("old"))
+
+    def fill_the_disk():
+        temporary.write_text("half")
+        if comm.rank == comm.size - 1:
+            raise OSError(28, "")
+
+    failure = pytest.raises(InputError, match="cannot write .*out.csv: No space left")
+    with failure, replacing(comm, path) as temporary:
+        in_turn(comm, path, fill_the_disk)
+    assert (names_in(mpi_tmp_path), path.read_text()) == (["out.csv"], "old")
+
+
+@pytest.mark.mpi
+def test_outputs_are_checked_ahead(comm, mpi_tmp_path):
+    data, link = mpi_tmp_path / "data.csv", mpi_tmp_path / "link.csv"
+    if comm.rank == 0:
+        data.touch()
+        link.symlink_to(data)
+    check_writable(comm, mpi_tmp_path / "out.h5", [data])
+    for path, message in [
+        (link, "also an input"),
+        (mpi_tmp_path / "absent" / "out.h5", "no folder"),
+        (mpi_tmp_path, "not a regular file"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            check_writable(comm, path, [data])
+    assert names_in(mpi_tmp_path) == ["data.csv", "link.csv"]
+
+
+DIES_WHILE_WRITING = """
+import sys, pathlib, numpy as np
+from hpcspec.parallel.runtime import enter
+from hpcspec.store import hdf5
+comm = enter(None)
+def fail(*arguments):
+    raise RuntimeError("the disk is on fire")
+if comm.rank == 1:
+    hdf5._write_collectively = hdf5.in_turn = fail
+hdf5.write_hdf5(comm, pathlib.Path(sys.argv[1]), {"labels": np.ones(5)}, {}, {})
+"""
+
+
+def test_one_rank_failing_inside_the_write_ends_the_job(tmp_path):
+    path = tmp_path / "out.h5"
+    path.write_text("old")
+    job = launch(2, "-c", DIES_WHILE_WRITING, path, timeout=30)
+    assert job.returncode == 1
+    assert "the disk is on fire" in job.stderr
+    assert (names_in(tmp_path), path.read_text()) == (["out.h5"], "old")
