@@ -1,8 +1,9 @@
 """The unbalanced orthogonal Procrustes problem: min tr(C'HC) - 2 tr(C'G) over C'C = I.
 
 Self-consistent-field steps (Zhang, Yang, Shen and Ying, 2020) find the basin, and Riemannian
-gradient steps of Barzilai-Borwein length finish. The problem is not convex, so the result is a
-stationary point.
+gradient steps of Barzilai-Borwein length finish the easy cases. With few labels H is nearly
+singular; long runs of gradient steps then wander, and rounding decides where they end, so damped
+Newton steps take over. The problem is not convex, and the result is a stationary point.
 """
 
 from __future__ import annotations
@@ -17,7 +18,9 @@ import scipy.linalg as la
 _TOLERANCE = 1e-11
 _LARGE_ORDER = 150
 _SCF_STEPS, _SCF_STEPS_IF_LARGE = 50, 5
-_GRADIENT_STEPS = 5000
+_GRADIENT_STEPS = 25
+_NEWTON_STEPS = 300
+_CONJUGATE_GRADIENT_STEPS = 200
 _HALVINGS = 30
 _RANK_CUT = 1e-9
 
@@ -43,6 +46,10 @@ def oriented(vectors: np.ndarray) -> np.ndarray:
     return vectors * np.where(np.sqrt(np.arange(2, len(vectors) + 2)) @ vectors < 0, -1, 1)
 
 
+def _symmetric(P: np.ndarray) -> np.ndarray:
+    return (P + P.T) / 2
+
+
 def _lowest(H: np.ndarray, count: int) -> np.ndarray:
     return la.eigh(H, subset_by_index=(0, count - 1), check_finite=False)[1]
 
@@ -53,11 +60,12 @@ class _Point:
     def __init__(self, H: np.ndarray, G: np.ndarray, C: np.ndarray) -> None:
         HC = H @ C
         R = HC - G
-        inner = C.T @ R
-        self.C = C
+        self.C, self.multipliers = C, _symmetric(C.T @ R)
         self.objective = float(np.vdot(C, R - G))
-        self.gradient = R - C @ ((inner + inner.T) / 2)
+        self.gradient = R - C @ self.multipliers
         self.size = float(np.linalg.norm(HC) + np.linalg.norm(G)) or 1.0
+        self.noise = 1e-14 * self.size * C.shape[1]
+        """Changes of the objective below this are rounding."""
         self.residual = float(np.linalg.norm(self.gradient)) / self.size
 
 
@@ -93,10 +101,9 @@ def _gradient_steps(H: np.ndarray, G: np.ndarray, point: _Point) -> tuple[_Point
         if point.residual <= _TOLERANCE:
             return point, step
         slope = np.vdot(point.gradient, point.gradient)
-        noise = 1e-14 * point.size  # Near the end, the objective changes by less than rounding.
         for _ in range(_HALVINGS):
             trial = _Point(H, G, polar(point.C - length * point.gradient))
-            if trial.objective <= max(recent) - 1e-4 * length * slope + noise:
+            if trial.objective <= max(recent) - 1e-4 * length * slope + point.noise:
                 break
             length /= 2
         s, y = trial.C - point.C, trial.gradient - point.gradient
@@ -107,14 +114,84 @@ def _gradient_steps(H: np.ndarray, G: np.ndarray, point: _Point) -> tuple[_Point
     return point, _GRADIENT_STEPS
 
 
+class _Hessian:
+    """The second derivative on the tangent space at a point.
+
+    Its blocks for turning C within its span and out of it can each be diagonalised, and
+    together they precondition the whole.
+    """
+
+    def __init__(self, H: np.ndarray, G: np.ndarray, point: _Point) -> None:
+        self.H, self.point = H, point
+        C = point.C
+        fits, self._within = np.linalg.eigh(_symmetric(C.T @ G))
+        multipliers, self._columns = np.linalg.eigh(point.multipliers)
+        rest = la.qr(C)[0][:, C.shape[1] :]
+        energies, rotation = np.linalg.eigh(rest.T @ H @ rest)
+        self._outward = rest @ rotation
+        self._within_curvature = abs(fits[:, None] + fits) / 2
+        self._outward_curvature = abs(energies[:, None] - multipliers)
+
+    def _times(self, step: np.ndarray) -> np.ndarray:
+        product = self.H @ step - step @ self.point.multipliers
+        return product - self.point.C @ _symmetric(self.point.C.T @ product)
+
+    def _precondition(self, force: np.ndarray, damping: float) -> np.ndarray:
+        C, W, N, V = self.point.C, self._within, self._outward, self._columns
+        turn = W.T @ (C.T @ force) @ W
+        turn = (turn - turn.T) / 2 / (self._within_curvature + damping)
+        return (
+            C @ (W @ turn @ W.T) + N @ (N.T @ force @ V / (self._outward_curvature + damping)) @ V.T
+        )
+
+    def newton_step(self, damping: float) -> np.ndarray | None:
+        """Solve (Hessian + damping) step = -gradient; None if that is not positive definite."""
+        step, force = np.zeros_like(self.point.C), -self.point.gradient
+        direction = self._precondition(force, damping)
+        size = first_size = np.vdot(force, direction)
+        for _ in range(_CONJUGATE_GRADIENT_STEPS):
+            response = self._times(direction) + damping * direction
+            if (curvature := np.vdot(direction, response)) <= 0:
+                return None
+            step += size / curvature * direction
+            force = force - size / curvature * response
+            eased = self._precondition(force, damping)
+            size, previous = np.vdot(force, eased), size
+            if size < 1e-6 * first_size:
+                break
+            direction = eased + size / previous * direction
+        return step
+
+
+def _newton_steps(H: np.ndarray, G: np.ndarray, point: _Point) -> tuple[_Point, int]:
+    damping = point.residual * point.size
+    for count in range(_NEWTON_STEPS):
+        if point.residual <= _TOLERANCE:
+            return point, count
+        hessian = _Hessian(H, G, point)
+        for _ in range(_HALVINGS):
+            if (step := hessian.newton_step(damping)) is not None:
+                trial = _Point(H, G, polar(point.C + step))
+                promised = np.vdot(point.gradient, step)
+                if trial.objective <= point.objective + 0.25 * promised + point.noise:
+                    break
+            damping *= 4
+        else:
+            return point, count
+        point, damping = trial, max(damping / 4, point.noise)
+    return point, _NEWTON_STEPS
+
+
 def solve_procrustes(H: np.ndarray, G: np.ndarray) -> Procrustes:
     """Solve for symmetric H of order d, and G with d rows and at most d columns."""
     C, free = _start(H, G)
-    point, field_steps = _field_steps(H, G, _Point(H, G, C))
-    point, gradient_steps = _gradient_steps(H, G, point)
+    point, iterations = _Point(H, G, C), 0
+    for improve in (_field_steps, _gradient_steps, _newton_steps):
+        point, steps = improve(H, G, point)
+        iterations += steps
     C = point.C
     if free.size:
         # The objective cannot tell rotations of this part apart, so order it by H.
         part = C @ free
         C = C + (part @ np.linalg.eigh(part.T @ H @ part)[1] - part) @ free.T
-    return Procrustes(C, free, field_steps + gradient_steps, point.residual)
+    return Procrustes(C, free, iterations, point.residual)

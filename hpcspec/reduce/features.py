@@ -57,7 +57,7 @@ class CentredRows:
         self.X, self.mean = X, mean
 
     def _chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        for rows in row_chunks(*self.X.shape, CHUNK_ENTRIES):
+        for rows in row_chunks(len(self.X), len(self.mean), CHUNK_ENTRIES):
             yield rows, self.X[rows] - self.mean
 
     def take(self, rows: np.ndarray) -> CentredRows:

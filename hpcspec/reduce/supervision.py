@@ -15,6 +15,7 @@ from hpcspec.reduce.targets import Covariances
 
 _EQUAL_EIGENVALUES = 1e-9
 _NO_VARIANCE = 1e-12
+_LARGEST_TIED_MU = 0.999
 
 
 def visible_directions(values: np.ndarray, covariances: Covariances) -> np.ndarray:
@@ -48,7 +49,10 @@ def supervised_directions(
     width: int,
 ) -> Procrustes:
     """C for the eigenvalue weights f(theta), with `width` columns in the span of `visible`."""
-    H = mu * covariances.of_coordinates + (1 - mu) * np.diag(weights)
-    G = mu * covariances.with_targets @ whitening
-    solution = solve_procrustes(visible.T @ H @ visible, _with_width(visible.T @ G, width))
+    spread = visible.T @ covariances.of_coordinates @ visible
+    if mu > _LARGEST_TIED_MU and np.linalg.eigvalsh(spread)[0] < _NO_VARIANCE:
+        mu = _LARGEST_TIED_MU  # Many maps fit the labels equally well; f must break the tie.
+    H = mu * spread + (1 - mu) * (visible.T * weights) @ visible
+    G = mu * visible.T @ covariances.with_targets @ whitening
+    solution = solve_procrustes(H, _with_width(G, width))
     return replace(solution, C=visible @ solution.C)

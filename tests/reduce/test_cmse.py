@@ -84,6 +84,7 @@ def test_without_supervision_the_lowest_eigenvectors_come_back():
         {"y": FEW_CULTIVARS, "pencil": "lfda"},
         {"y": FEW_CULTIVARS, "pencil": "laplacian", "n_components": 4},
         {"y": FEW_CULTIVARS, "pencil": "laplacian", "solver": "contour"},
+        {"y": FEW_CULTIVARS, "pencil": "laplacian", "mu": 1, "n_eigenvalues": 50},
         {"y": WINE[:, :2], "target": "numeric"},
         {"X": WINE[:3, :2], "y": np.array([0, 1, 1])},
         {"X": WINE[:3], "y": np.array([0, 1, np.nan]), "solver": "contour"},
