@@ -231,15 +231,11 @@ class _Parser:
 
     def _needs_care(self, data: bytes) -> bool:
         """Whether Arrow would read these bytes without complaint, but not as we do."""
+        if b'"' in data and self.dialect.separator.encode() + b' "' in data:
+            return True
+        marks = [mark for mark in (b"#", b"%") if self.may_miss_comments and mark in data]
         end = self.dialect.body.line_end
-        return (
-            self.may_miss_comments
-            and any(
-                mark in data and (data.startswith(mark) or end + mark in data)
-                for mark in (b"#", b"%")
-            )
-            or (b'"' in data and self.dialect.separator.encode() + b' "' in data)
-        )
+        return any(data.startswith(mark) or end + mark in data for mark in marks)
 
     def _parse_with_arrow(self, data: bytes) -> list[Any]:
         whole = arrow_csv.ReadOptions(

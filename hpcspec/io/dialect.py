@@ -107,7 +107,7 @@ def _choose_separator(lines: list[str]) -> str:
     # Names and dates hold spaces too, so whitespace must make far more sense to win.
     if explicit and scores.get(WHITESPACE, 0) < max(explicit.values()) + 0.3:
         scores = explicit
-    if "\t" in scores or ";" in scores:
+    if scores.get("\t") or scores.get(";"):
         scores.pop(",", None)  # Those commas are decimal, or within text.
     return max(scores, key=scores.__getitem__, default=",")
 

@@ -157,3 +157,14 @@ def test_a_stray_quote_loses_no_rows(saved, small_blocks):
     lines = [f"{i}.5,{'5' + chr(34) if i == 3 else 'big'} disk" for i in range(200)]
     rows = read(saved("t.csv", "\n".join(["x,what", *lines])))
     assert gather_rows(rows)[:, 0].tolist() == [i + 0.5 for i in range(200)]
+
+
+def test_very_long_lines(saved):
+    X = np.random.default_rng(0).normal(size=(5, 6000))
+    path = saved("wide.csv", lambda path: np.savetxt(path, X, delimiter=","))
+    assert np.array_equal(read(path), local_rows(X))
+
+
+def test_semicolons_in_text_do_not_hide_the_commas(saved):
+    rows = read(saved("t.csv", "x,y,tags\n1.5,2,a;b\n3,4,c;d\n5,6,a;d\n"))
+    assert gather_rows(rows).tolist() == [[1.5, 2], [3, 4], [5, 6]]
