@@ -15,7 +15,7 @@ from hpcspec.reduce.targets import Covariances
 
 _EQUAL_EIGENVALUES = 1e-9
 _NO_VARIANCE = 1e-12
-_LARGEST_TIED_MU = 0.999
+_LARGEST_TIED_MU = 0.99
 
 
 def visible_directions(values: np.ndarray, covariances: Covariances) -> np.ndarray:
