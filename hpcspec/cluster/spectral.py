@@ -49,7 +49,7 @@ class SpectralClustering(ClusterMixin, GraphEstimator):
         weights: str = "local",
         gamma: float | None = None,
         neighbor_search: str = "auto",
-        recall: float = 0.95,
+        recall: float | None = None,
         symmetrise: str | None = None,
         scale: str | None = None,
         eigen_solver: str = "auto",

@@ -13,6 +13,7 @@ from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.core.scaling import fit_scaling
 from hpcspec.graph.components import Components
 from hpcspec.graph.neighbors import find_neighbours
+from hpcspec.graph.neighbors.recall import USUAL_RECALL
 from hpcspec.graph.precomputed import given_graph
 from hpcspec.graph.weights import neighbour_graph
 from hpcspec.linalg.adjacency import Adjacency
@@ -31,7 +32,7 @@ class GraphEstimator(Estimator):
     weights: str
     gamma: float | None
     neighbor_search: str
-    recall: float
+    recall: float | None
     symmetrise: str | None
     scale: str | None
 
@@ -41,7 +42,8 @@ class GraphEstimator(Estimator):
         check_choice("metric", self.metric, ("euclidean", "cosine"))
         check_choice("weights", self.weights, ("local", "connectivity", "gaussian"))
         check_choice("neighbor_search", self.neighbor_search, ("auto", "exact", "approximate"))
-        check_positive("recall", self.recall, maximum=1)
+        if self.recall is not None:
+            check_positive("recall", self.recall, maximum=1)
         check_choice("symmetrise", self.symmetrise, (None, "max", "mean", "sum"))
         if self.gamma is not None:
             check_positive("gamma", self.gamma)
@@ -78,6 +80,12 @@ class GraphEstimator(Estimator):
                     seed=seed,
                 )
             report.facts["neighbors"] = neighbours.facts
+            if self.recall is None and neighbours.facts["recall"] < USUAL_RECALL:
+                report.warn(
+                    f"the neighbour search stopped at a recall of {neighbours.facts['recall']:.2f}, "
+                    "since these rows are nearly equally far from many others; "
+                    f"set recall={USUAL_RECALL} to search longer"
+                )
             with report.stage("graph"):
                 graph = neighbour_graph(neighbours, self.weights, self.gamma)
         edges = layout.comm.allreduce(len(graph.weights)) // 2

@@ -88,11 +88,9 @@ def _parents(graph: Adjacency, loose: np.ndarray, seed: int) -> np.ndarray:
     )
     parent = np.where(turn[neighbour] < turn[halo.own], neighbour, itself)
     # A root with no children would stay single, so it joins its neighbour's tree.
-    is_single = halo.extend(halo.accumulate(np.bincount(parent, minlength=halo.size)) == 1)
-    is_single[halo.own] &= parent == itself
-    halo.update(is_single)
-    may_join = ~is_single[neighbour] | (turn[neighbour] < turn[halo.own])
-    return np.where(is_single[halo.own] & may_join, neighbour, parent)
+    is_childless = halo.accumulate(np.bincount(parent, minlength=halo.size)) == 1
+    is_single = halo.extend(is_childless & (parent == itself))
+    return np.where(is_single[halo.own] & ~is_single[neighbour], neighbour, parent)
 
 
 def _aggregates(graph: Adjacency, parent: np.ndarray) -> tuple[np.ndarray, np.ndarray, RowLayout]:

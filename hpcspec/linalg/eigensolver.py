@@ -19,6 +19,7 @@ from hpcspec.parallel.report import Report
 
 _DENSE_VERTICES = 400
 _ALWAYS_EXACT_VERTICES = 2000
+_DENSE_FALLBACK_VERTICES = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +64,45 @@ def _certified(
         residuals=[0.0] * problem.n_null + pairs.residuals[order].tolist(),
     )
     values, vectors = values[: problem.count].copy(), start[:, : problem.count].copy()
-    values[rest], vectors[:, rest] = np.maximum(pairs.values[order], 0), pairs.vectors[:, order]
+    found, vectors[:, rest] = np.maximum(pairs.values[order], 0), pairs.vectors[:, order]
+    # Where the two agree to rounding, the block's sums of differences have more correct digits.
+    values[rest] = np.where(np.abs(found - values[rest]) < 1e-14, values[rest], found)
     return values, vectors
+
+
+def _solved_densely(problem: Problem, max_iter: int, steered: bool, report: Report) -> Eigenpairs:
+    values, vectors = _dense_start(problem)
+    report.facts["eigensolver"].update(solver="dense")
+    if steered:
+        values, vectors = _certified(problem, values, vectors, 1e-12, max_iter, True, report)
+    return Eigenpairs(values, vectors, converged=True)
+
+
+def _solved_by_blocks(
+    problem: Problem, tol: float, max_iter: int, may_stop: bool, steered: bool, report: Report
+) -> Eigenpairs:
+    stage, count, facts = BlockStage(problem), problem.count, report.facts["eigensolver"]
+    error = stage.reach_labels(max_iter) if may_stop else None
+    if error is not None:
+        values, residuals = stage.subspace.values[:count], stage.subspace.estimated_residuals()
+        facts.update(stage.facts(), solver="filter", converged=False, row_error=error)
+        facts.update(estimates=values.tolist(), residuals=residuals.tolist())
+        return Eigenpairs(values, stage.in_given_order(stage.subspace.block[:, :count]), False)
+    target = stage.reach_residual(tol, max_iter)
+    facts.update(stage.facts())
+    values, block = stage.subspace.values, stage.subspace.block
+    stage.problem.operator.release()
+    try:
+        values, vectors = _certified(
+            stage.problem, values, block, target, max_iter, steered, report
+        )
+    except ConvergenceError as failure:
+        raise ConvergenceError(
+            f"{failure} (max_iter={max_iter}); residuals of up to "
+            f"{stage.subspace.residuals().max():.1e} went in, and must fall below "
+            f"{target:.1e}. Raise max_iter or tol"
+        ) from None
+    return Eigenpairs(values, stage.in_given_order(vectors), converged=True)
 
 
 def lowest_eigenpairs(
@@ -87,38 +125,18 @@ def lowest_eigenpairs(
     n_null = comm.allreduce(int(component.max(initial=0)), op=MPI.MAX) + 1
     problem = Problem(Laplacian(graph, graph.degrees), component, n_null, count, seed)
     steered = slepc.is_steered(comm)
-    facts = report.facts["eigensolver"] = {"converged": True}
-
+    report.facts["eigensolver"] = {"converged": True}
     if n <= max(_DENSE_VERTICES, 5 * problem.width):
-        values, vectors = _dense_start(problem)
-        facts.update(solver="dense")
-        if steered:
-            values, vectors = _certified(problem, values, vectors, 1e-12, max_iter, True, report)
+        pairs = _solved_densely(problem, max_iter, steered, report)
     else:
-        stage = BlockStage(problem)
         may_stop = labels_suffice and not steered and n > _ALWAYS_EXACT_VERTICES
-        error = stage.reach_labels(max_iter) if may_stop else None
-        if error is not None:
-            values = stage.subspace.values[:count]
-            residuals = stage.subspace.estimated_residuals().tolist()
-            facts.update(stage.facts(), solver="filter", converged=False, row_error=error)
-            facts.update(estimates=values.tolist(), residuals=residuals)
-            return Eigenpairs(
-                values, stage.in_given_order(stage.subspace.block[:, :count]), converged=False
-            )
-        target = stage.reach_residual(tol, max_iter)
-        facts.update(stage.facts())
-        values, block = stage.subspace.values, stage.subspace.block
-        problem = stage.problem
-        problem.operator.release()
         try:
-            values, vectors = _certified(problem, values, block, target, max_iter, steered, report)
+            pairs = _solved_by_blocks(problem, tol, max_iter, may_stop, steered, report)
         except ConvergenceError as failure:
-            raise ConvergenceError(
-                f"{failure} (max_iter={max_iter}); residuals of up to "
-                f"{stage.subspace.residuals().max():.1e} went in, and must fall below "
-                f"{target:.1e}. Raise max_iter or tol"
-            ) from None
-        vectors = stage.in_given_order(vectors)
-    vectors /= np.sqrt(comm.allreduce(graph.degrees.sum()) / n)
-    return Eigenpairs(values, vectors, converged=True)
+            if steered or n > _DENSE_FALLBACK_VERTICES:
+                raise
+            report.facts["eigensolver"].update(fallback=str(failure))
+            pairs = _solved_densely(problem, max_iter, steered, report)
+    if pairs.converged:  # From the solvers' mass of mean 1 to D itself.
+        pairs.vectors[:] /= np.sqrt(comm.allreduce(graph.degrees.sum()) / n)
+    return pairs

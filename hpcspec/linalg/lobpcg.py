@@ -12,8 +12,13 @@ from typing import Any
 import numpy as np
 
 from hpcspec.linalg.laplacian import column_panels
-from hpcspec.linalg.subspace import Problem, Subspace, dependence_cut
+from hpcspec.linalg.subspace import Problem, Subspace
 from hpcspec.linalg.tall import gram, ritz_pairs, row_chunks
+
+# Steps closer to dependence than this would turn their rounding into false Ritz values.
+_STEP_CUT = 1e-4
+# Nor may rounding let a rough step displace a converged vector of the same eigenvalue.
+_STEP_HANDICAP = 1e-5
 
 # Maps LANES columns of residuals, all Ritz values and the columns' places to corrections.
 Preconditioner = Callable[[np.ndarray, np.ndarray, slice], np.ndarray]
@@ -30,6 +35,7 @@ def _projected_pencil(
     """The pencil on [vectors, steps]. Using the residuals keeps rounding relative to them."""
     xx, xr = gram(problem.comm, vectors, problem.mass, vectors, residuals)
     sx, sr, ss, sa = gram(problem.comm, steps, problem.mass, vectors, residuals, steps, products)
+    sa += np.diag(_STEP_HANDICAP * np.abs(sa.diagonal()))
     coupling = sr + sx * values
     inner = np.block([[xx, sx.T], [sx, (ss + ss.T) / 2]])
     return inner, np.block([[xr + xx * values, coupling.T], [coupling, sa]])
@@ -52,10 +58,13 @@ def iterate(start: Subspace, precondition: Preconditioner, dtype: Any) -> Iterat
             loads = operator.panel(2, np.float32)[operator.own]
             np.multiply(residuals[:, columns], _inverse(norms[columns]), out=loads)
             steps[:, width:][:, columns] = precondition(loads, values, columns)
+        # In float32, inner products cannot tell what a step adds if it is mostly in the block.
+        overlaps = gram(problem.comm, steps, problem.mass, vectors)[0].T.astype(np.float32)
+        for rows in row_chunks(len(vectors), 4 * width):
+            steps[rows] -= vectors[rows].astype(np.float32, copy=False) @ overlaps
         operator.apply(steps, products)  # Updating the old products would let rounding build up.
         inner, energy = _projected_pencil(problem, vectors, values, residuals, steps, products)
-        cut = dependence_cut(steps.dtype)
-        values, coefficients = ritz_pairs(inner, energy, problem.n_null, cut, n_trusted=width)
+        values, coefficients = ritz_pairs(inner, energy, problem.n_null, _STEP_CUT, n_trusted=width)
         values, rotation = values[:width], coefficients[:width, :width].astype(dtype)
         mixture = coefficients[width:, :width]
         lengths = np.sqrt(np.abs(np.sum(mixture * (inner[width:, width:] @ mixture), axis=0)))

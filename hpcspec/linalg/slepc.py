@@ -50,15 +50,14 @@ def _normalised_laplacian(problem: Problem) -> Any:
 
 
 @contextmanager
-def _options_are_input(PETSc: Any, steered: bool) -> Iterator[None]:
+def _named_failures(PETSc: Any, steered: bool) -> Iterator[None]:
     try:
         yield
     except (PETSc.Error, SystemError) as error:  # slepc4py wraps some errors in a SystemError.
-        if not steered:
-            raise
-        lines = [line.partition("] ")[2] for line in str(error.__cause__ or error).splitlines()]
-        reason = lines[-1] or str(error)
-        raise InputError(f"SLEPc refused the -eps_ options: {reason}") from None
+        reason = str(error.__cause__ or error).strip().splitlines()[-1].split("] ", 1)[-1]
+        if steered:
+            raise InputError(f"SLEPc refused the -eps_ options: {reason}") from None
+        raise ConvergenceError(f"SLEPc broke down: {reason}") from None
 
 
 def _set_method(comm: MPI.Comm, eps: Any, roomy: bool, steered: bool) -> None:
@@ -100,7 +99,7 @@ def solve(
         eps.setWhichEigenpairs(SLEPc.EPS.Which.SMALLEST_REAL)
         eps.setConvergenceTest(SLEPc.EPS.Conv.ABS)
         eps.setTolerances(target, None if steered else max_iter)
-        with _options_are_input(PETSc, steered):
+        with _named_failures(PETSc, steered):
             eps.setDimensions(count)
             _set_method(problem.comm, eps, matrix.getSize()[0] >= _ROWS_PER_COLUMN * count, steered)
             # Some methods ignore a deflation space; those of the user's choice find the zeros.

@@ -19,7 +19,7 @@ _TEST_ROWS = 4000
 
 def dependence_cut(dtype: Any) -> float:
     """The Gram eigenvalue below which a direction held in `dtype` is mostly rounding."""
-    return 3e-6 if dtype == np.float32 else 1e-11
+    return 1e-5 if dtype == np.float32 else 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,9 +92,14 @@ class Subspace:
 
     def row_error(self) -> float:
         """An estimate, from residuals and gaps, of the rows' RMS error relative to their length."""
-        gaps = np.maximum(self.values[-1] - self.values[: self.problem.count], 1e-12)
+        count = self.problem.count
+        gaps = np.maximum(self.values[-1] - self.values[:count], 1e-12)
         errors = np.square(self._residual_rows / gaps).sum(axis=1)
-        return float(np.sqrt(np.mean(errors / np.square(self._rows).sum(axis=1))))
+        from_outside = np.sqrt(np.mean(errors / np.square(self._rows).sum(axis=1)))
+        # Within the block, vectors mix if their values are closer than the values' own errors.
+        value_error = np.max(np.square(self.estimated_residuals()) / gaps)
+        from_inside = value_error / max(self.values[count] - self.values[count - 1], 1e-30)
+        return float(max(from_outside, from_inside))
 
     def row_change(self, earlier: Subspace) -> float:
         """The RMS distance between the unit rows now and earlier, after the best rotation."""

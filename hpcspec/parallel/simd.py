@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 LANES = 16
+LIST_LANES = 8
 TILE_ROWS = 8
 TILE_COLUMNS = 2 * LANES
 _CACHE_LINE = 64
@@ -166,6 +167,51 @@ def lowest_one(_typing: Any, word: Any) -> _Lowering:
         return builder.cttz(arguments[0], cgutils.true_bit)
 
     return types.int64(types.int64), lower
+
+
+@intrinsic
+def insert_sorted(
+    _typing: Any, values: Any, keys: Any, row: Any, value: Any, key: Any
+) -> _Lowering:
+    """Insert a pair into one row of C-ordered (float64, int64) lists, with no branch to mispredict.
+
+    The last pair drops out. Up to LIST_LANES entries past the row are read and written back
+    unchanged, so the arrays need that much room after their last row.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        index = context.get_value_type(types.intp)
+        lists = context.make_array(values)(context, builder, arguments[0])
+        length = builder.extract_value(lists.shape, 1)
+        first = builder.mul(arguments[2], length)
+        starts = [_data(context, builder, signature.args[i], arguments[i]) for i in (0, 1)]
+        new = [_splat(builder, scalar, LIST_LANES) for scalar in arguments[3:]]
+        kinds = [new[0].type, new[1].type, ir.VectorType(ir.IntType(1), LIST_LANES)]
+        carried = [cgutils.alloca_once_value(builder, ir.Constant(kind, None)) for kind in kinds]
+        steps_back = list(range(LIST_LANES - 1, 2 * LIST_LANES - 1))
+        one_back = ir.Constant(ir.VectorType(_I32, LIST_LANES), steps_back)
+        lanes = ir.Constant(kinds[1], list(range(LIST_LANES)))
+        with cgutils.for_range_slice(builder, index(0), length, index(LIST_LANES)) as (place, _):
+            pointers = [
+                builder.bitcast(builder.gep(start, [builder.add(first, place)]), kind.as_pointer())
+                for start, kind in zip(starts, kinds, strict=False)
+            ]
+            old = [builder.load(pointer, align=8) for pointer in pointers]
+            tied = builder.and_(
+                builder.fcmp_ordered("==", new[0], old[0]), builder.icmp_signed("<", new[1], old[1])
+            )
+            moves = builder.or_(builder.fcmp_ordered("<", new[0], old[0]), tied)
+            left = _splat(builder, builder.sub(length, place), LIST_LANES)
+            moves = builder.and_(moves, builder.icmp_signed("<", lanes, left))
+            before = []
+            for earlier, now in zip(carried, [*old, moves], strict=True):
+                before.append(builder.shuffle_vector(builder.load(earlier), now, one_back))
+                builder.store(now, earlier)
+            for i, pointer in enumerate(pointers):
+                arriving = builder.select(before[2], before[i], new[i])
+                builder.store(builder.select(moves, arriving, old[i]), pointer, align=8)
+
+    return types.void(values, keys, types.intp, types.float64, types.int64), lower
 
 
 @intrinsic

@@ -53,7 +53,7 @@ class LaplacianEigenmap(GraphEstimator):
         weights: str = "local",
         gamma: float | None = None,
         neighbor_search: str = "auto",
-        recall: float = 0.95,
+        recall: float | None = None,
         symmetrise: str | None = None,
         scale: str | None = None,
         tol: float = 1e-8,

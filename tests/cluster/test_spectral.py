@@ -192,3 +192,14 @@ def test_two_halves_of_the_job_fit_different_models(comm):
 def test_bad_options_are_named(options, message):
     with pytest.raises(InputError, match=message):
         SpectralClustering(**options).fit(local_rows(np.random.default_rng(0).random((30, 2))))
+
+
+def test_only_a_demanded_recall_is_pursued_at_any_cost(monkeypatch):
+    monkeypatch.setattr("hpcspec.graph.neighbors.dense._AFFORDABLE_ROWS", 1000)
+    monkeypatch.setattr("hpcspec.graph.neighbors.dense._AFFORDABLE_CELLS", 1)
+    X, y = graphs.blobs([3000, 3000], dimensions=30, distance=7)
+    thrifty, labels = cluster(X, 2, neighbor_search="approximate")
+    assert thrifty.report_["neighbors"]["recall"] < 0.9 and ari(y, labels) > 0.99
+    assert "set recall=0.95" in thrifty.report_["warnings"][0]
+    thorough, _ = cluster(X, 2, neighbor_search="approximate", recall=0.95)
+    assert thorough.report_["neighbors"]["recall"] >= 0.95 and not thorough.report_["warnings"]

@@ -37,6 +37,10 @@ CLOSED_FORMS = {
     "long cycle": (lambda: graphs.cycle(2000), cycle_values(2000)[1:7]),
     "cut through a pair": (lambda: graphs.cycle(1500), cycle_values(1500)[1:4]),
     "path": (lambda: graphs.path(5000), 1 - np.cos(np.pi * np.arange(1, 4) / 4999)),
+    "very long path": (
+        lambda: graphs.path(40_000),
+        2 * np.sin(np.pi / 39_999 / 2 * np.ones(1)) ** 2,
+    ),
     "torus": (
         lambda: graphs.product(graphs.cycle(50), graphs.cycle(50)),
         np.sort(np.add.outer(cycle_values(50), cycle_values(50)).ravel() / 2)[1:21],
@@ -44,6 +48,10 @@ CLOSED_FORMS = {
     "hypercube": (lambda: graphs.hypercube(10), np.repeat([0.2, 0.4], [10, 2])),
     "star": (lambda: graphs.star(3000), np.ones(3)),
     "clique": (lambda: graphs.clique(450), np.full(3, 450 / 449)),
+    "tree with a repeated value at the block's end": (
+        lambda: graphs.symmetric(range(1, 931), np.arange(930) // 30, 931),
+        np.repeat([1 - (30 / 31) ** 0.5, 1], [29, 11]),
+    ),
     "whole spectrum": (lambda: graphs.path(5), 1 - np.cos(np.pi * np.arange(1, 5) / 4)),
 }
 
@@ -83,6 +91,7 @@ DENSE_CASES = {
     "ring of large cliques": (lambda: graphs.ring_of_cliques(8, 70), 7),
     "blocks": (lambda: graphs.block_model([300, 200, 250])[0], 2),
     "into the bulk": (lambda: graphs.block_model([500, 400])[0], 8),
+    "dense and random": (lambda: graphs.block_model([600], degree=900)[0], 12),
     "many pairs": (lambda: graphs.product(graphs.path(37), graphs.path(23)), 40),
     "wild weights": (wildly_weighted_grid, 5),
     "huge weights": (lambda: graphs.product(graphs.path(37), graphs.path(23)) * 1e60, 3),
@@ -153,6 +162,12 @@ def test_a_thin_curve_converges_or_says_how_far_it_got():
     assert abs(np.sign(np.diff(U[::100, 0])).mean()) == 1
     with pytest.raises(ConvergenceError, match=r"converged 0 of 1 eigenpairs.*residuals of up to"):
         LaplacianEigenmap(1, n_neighbors=5, max_iter=2).fit(X)
+
+
+def test_a_small_graph_that_does_not_converge_is_solved_densely():
+    model, _ = embed(graphs.cycle(900), 2, max_iter=1)
+    np.testing.assert_allclose(model.eigenvalues_, cycle_values(900)[1:3], rtol=1e-8)
+    assert "SLEPc converged 0 of 2" in model.report_["eigensolver"]["fallback"]
 
 
 @pytest.fixture

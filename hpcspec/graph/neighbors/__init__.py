@@ -79,7 +79,14 @@ def _exponent(comm: MPI.Comm, X: Matrix) -> int:
 
 
 def find_neighbours(
-    X: Matrix, layout: RowLayout, k: int, *, metric: str, search: str, recall: float, seed: int
+    X: Matrix,
+    layout: RowLayout,
+    k: int,
+    *,
+    metric: str,
+    search: str,
+    recall: float | None,
+    seed: int,
 ) -> Neighbours:
     """The k nearest other rows of every row, for k < n. Collective."""
     comm, n = layout.comm, layout.n

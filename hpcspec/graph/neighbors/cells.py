@@ -17,7 +17,7 @@ from hpcspec.parallel.random import RowSample, substream
 from hpcspec.parallel.rows import RowLayout
 from hpcspec.parallel.threads import one_thread
 
-_SAMPLE_PER_CELL = 16
+_SAMPLE_PER_CELL = 24
 _LLOYD_PASSES = 3
 _VISITS_PER_BATCH = 1 << 22
 _FETCH_BYTES = 1 << 24
@@ -78,11 +78,9 @@ class Cells:
     def _rows(self, cell: int) -> slice:
         return slice(*(self.starts[cell : cell + 2] - self.layout.start))
 
-    def wall_distances(
-        self, cell: int, points: np.ndarray, others: np.ndarray | slice = slice(None)
-    ) -> np.ndarray:
+    def wall_distances(self, cell: int, points: np.ndarray) -> np.ndarray:
         """Lower bounds on the distance from points of `cell` to any point of the other cells."""
-        across = self._offsets[others] - self._offsets[cell]
+        across = self._offsets - self._offsets[cell]
         squares = np.einsum("ij,ij->i", across, across)
         lengths = np.sqrt(np.maximum(squares, 1e-300))
         inside = (points - self._centres[cell]).astype(np.float32)
@@ -132,34 +130,30 @@ class Cells:
         if size:
             yield np.divmod(np.concatenate(batch), n_cells)
 
-    def _tasks(self, radii: np.ndarray) -> Iterator[dict[int, np.ndarray]]:
-        """The points that ask for each cell, in groups that need few rows of other ranks."""
-        budget = _FETCH_BYTES // (self.points.itemsize * self.points.shape[1])
-        for points, cells in self._visits(radii):
-            counts = np.bincount(cells, minlength=len(self._centres))
-            asking = np.split(points[order_by_group(cells, len(counts))], np.cumsum(counts))
-            task, remote_rows = {}, 0
-            for cell in np.flatnonzero(counts).tolist():
-                task[cell] = asking[cell]
-                if cell not in self._mine:
-                    remote_rows += self.starts[cell + 1] - self.starts[cell]
-                if remote_rows > budget:
-                    yield task
-                    task, remote_rows = {}, 0
-            yield task
+    def _scan_cells(self, scanner: Scanner, cells: np.ndarray, asking: list[np.ndarray]) -> None:
+        """Scan each of the ascending `cells` for its `asking` points. Collective."""
+        remote = cells[(cells < self._mine.start) | (cells >= self._mine.stop)]
+        positions = ranges(self.starts[remote], self.starts[remote + 1])
+        fetched = [self.layout.fetch(part, positions) for part in self._parts()]
+        for cell in cells.tolist():
+            if cell in self._mine:
+                self._scan(scanner, asking[cell], cell, self._parts(), self._rows(cell))
+            else:
+                rows = slice(*np.searchsorted(positions, self.starts[cell : cell + 2]))
+                self._scan(scanner, asking[cell], cell, fetched, rows)
 
     def scan_other_cells(self, lists: Lists, radii: np.ndarray) -> None:
         """Offer each point the cells whose wall is within its radius. Collective."""
-        scanner = Scanner(self.points, self.keys, lists)
-        tasks = self._tasks(np.nextafter(radii.astype(np.float32), np.float32(np.inf)))
-        while self.comm.allreduce((task := next(tasks, None)) is not None, op=MPI.LOR):
-            task = task or {}
-            remote = np.array([cell for cell in task if cell not in self._mine], np.intp)
-            positions = ranges(self.starts[remote], self.starts[remote + 1])
-            fetched = [self.layout.fetch(part, positions) for part in self._parts()]
-            for cell, asking in task.items():
-                if cell in self._mine:
-                    self._scan(scanner, asking, cell, self._parts(), self._rows(cell))
-                else:
-                    rows = slice(*np.searchsorted(positions, self.starts[cell : cell + 2]))
-                    self._scan(scanner, asking, cell, fetched, rows)
+        scanner, sizes = Scanner(self.points, self.keys, lists), np.diff(self.starts)
+        sizes[self._mine] = 0
+        batches = self._visits(np.nextafter(radii.astype(np.float32), np.float32(np.inf)))
+        nothing = np.empty((2, 0), np.intp)
+        while self.comm.allreduce((batch := next(batches, None)) is not None, op=MPI.LOR):
+            points, cells = nothing if batch is None else batch
+            counts = np.bincount(cells, minlength=len(sizes))
+            asking = np.split(points[order_by_group(cells, len(counts))], np.cumsum(counts))
+            wanted = np.flatnonzero(counts)
+            remote_bytes = int(sizes[wanted].sum()) * self.points.itemsize * self.points.shape[1]
+            turns = self.comm.allreduce(remote_bytes // _FETCH_BYTES + 1, op=MPI.MAX)
+            for turn in range(turns):  # Striding gives every turn a like share of the work.
+                self._scan_cells(scanner, wanted[turn::turns], asking)

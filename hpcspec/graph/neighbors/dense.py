@@ -8,17 +8,22 @@ import numpy as np
 from mpi4py import MPI
 
 from hpcspec.graph.neighbors.cells import Cells
-from hpcspec.graph.neighbors.lists import NO_KEY, Lists, LocalSearch, ids_of, offer
+from hpcspec.graph.neighbors.lists import NO_KEY, Lists, LocalSearch, ids_of, positions_of
 from hpcspec.graph.neighbors.projection import Projector
 from hpcspec.graph.neighbors.recall import Witnesses, allowed_misses, input_keys
 from hpcspec.graph.neighbors.scan import Scanner, squared_distance
-from hpcspec.parallel.exchange import all_rows
+from hpcspec.parallel.exchange import all_rows, reduced
 from hpcspec.parallel.jit import summing_kernel
 from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.simd import insert_sorted
 
-_FIRST_DIMENSIONS = 96
+_FIRST_DIMENSIONS = 128
 _MOST_CANDIDATES_PER_NEIGHBOUR = 5
-_FETCH_BYTES = 1 << 25
+_FETCH_BYTES = 1 << 24
+# Where every row is about equally far from the rest, a high recall costs time quadratic in n and
+# buys no better graph. Unless a recall is demanded, a row is compared with this many at most.
+_AFFORDABLE_ROWS = 30_000
+_AFFORDABLE_CELLS = 20
 
 
 def brute_force(
@@ -65,7 +70,7 @@ def _measure(
                 square = squared_distance(query, 0, own, place)
             else:
                 square = squared_distance(query, 0, fetched, place - len(own))
-            offer(squares, keys, i, square, candidates[i, j])
+            insert_sorted(squares, keys, i, square, candidates[i, j])
 
 
 def _rerank(
@@ -109,23 +114,29 @@ def _working_space(
     return X, np.zeros(len(X), X.dtype), np.zeros(witnesses.truth.keys.shape)
 
 
-def _needed_reach(
-    cells: Cells, radii: np.ndarray, layout: RowLayout, witnesses: Witnesses
-) -> np.ndarray:
-    """For each true neighbour, the share of its witness's radius that reaches its cell."""
+def _reaches(
+    cells: Cells, radii: np.ndarray, witnesses: Witnesses
+) -> tuple[np.ndarray, np.ndarray]:
+    """The share of each witness's radius that reaches each cell, and its true neighbours' cells."""
     ids = np.column_stack([witnesses.ids, ids_of(witnesses.truth.keys)])
-    rows = np.flatnonzero(np.isin(ids_of(cells.keys), ids))
-    known = all_rows(layout.comm, np.sort(cells.keys[rows]))
-    known.sort()
-    positions = known[np.searchsorted(ids_of(known), ids)] & 0xFFFFFFFF
+    known = np.sort(all_rows(cells.comm, cells.keys[np.isin(ids_of(cells.keys), ids)]))
+    positions = positions_of(known[np.searchsorted(ids_of(known), ids)])
     homes = cells.cell_at(positions)
-    reach = np.zeros(witnesses.truth.keys.shape)
-    for i in np.flatnonzero(cells.layout.owners(positions[:, 0]) == layout.comm.rank):
-        row, away = positions[i, 0] - cells.layout.start, homes[i, 1:] != homes[i, 0]
-        if away.any() and radii[row] > 0:
-            walls = cells.wall_distances(homes[i, 0], cells.points[row : row + 1], homes[i, 1:])
-            reach[i] = np.maximum(walls[0], 0) / radii[row] * away
-    return layout.comm.allreduce(reach)
+    reaches = np.zeros((len(ids), len(cells.starts) - 1))
+    for i in np.flatnonzero(cells.layout.owners(positions[:, 0]) == cells.comm.rank):
+        row = positions[i, 0] - cells.layout.start
+        walls = cells.wall_distances(homes[i, 0], cells.points[row : row + 1])[0]
+        reaches[i] = np.maximum(walls.astype(np.float64), 0) / max(radii[row], 1e-100)
+    return reduced(cells.comm, reaches), homes[:, 1:]
+
+
+def _affordable_reach(reaches: np.ndarray, sizes: np.ndarray) -> float:
+    # Only copies of one row make a huge cell, and those cost next to nothing.
+    sizes = np.minimum(sizes, 4 * sizes.mean())
+    order = np.argsort(reaches, axis=None)
+    compared = np.cumsum(sizes[order % len(sizes)]) / len(reaches)
+    too_many = compared > max(_AFFORDABLE_ROWS, _AFFORDABLE_CELLS * sizes.mean())
+    return float(reaches.flat[order[too_many.argmax()]]) if too_many.any() else np.inf
 
 
 def _tuned(needs: np.ndarray, misses: float) -> float:
@@ -135,7 +146,7 @@ def _tuned(needs: np.ndarray, misses: float) -> float:
 
 
 def approximate_neighbours(
-    X: np.ndarray, layout: RowLayout, k: int, recall: float, seed: int, facts: dict[str, Any]
+    X: np.ndarray, layout: RowLayout, k: int, recall: float | None, seed: int, facts: dict[str, Any]
 ) -> tuple[np.ndarray, Lists]:
     """Like `exact_neighbours`, but finding about the share `recall` of them, or more."""
     witnesses = Witnesses(X, layout, k, seed, brute_force(X, input_keys(layout)))
@@ -148,8 +159,12 @@ def approximate_neighbours(
     del points, penalties
     lists = cells.scan_own_cells(length)
     radii = np.sqrt(lists.squares[:, k - 1])
-    needs = np.where(places < length, _needed_reach(cells, radii, layout, witnesses), np.inf)
-    reach = np.ceil(_tuned(needs, misses) * 200 + 0.5) / 200  # Steps, so rounding cannot move it.
+    reaches, wanted = _reaches(cells, radii, witnesses)
+    needs = np.where(places < length, np.take_along_axis(reaches, wanted, axis=1), np.inf)
+    reach = min(_tuned(needs, misses), 1)
+    if recall is None:
+        reach = min(reach, _affordable_reach(reaches, np.diff(cells.starts)))
+    reach = np.ceil(reach * 400 + 0.5) / 400  # In steps, so that rounding cannot move it.
     cells.scan_other_cells(lists, reach * radii)
     if is_projected:
         lists = _rerank(X, layout, cells.keys, lists.keys, k)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from hpcspec.graph.neighbors.lists import Lists, offer
+from hpcspec.graph.neighbors.lists import Lists
 from hpcspec.parallel.jit import inlined, kernel
+from hpcspec.parallel.simd import insert_sorted
 
 _LEAF_SIZE = 24
 _START, _STOP, _CHILD, _LOWEST_KEY = range(4)
@@ -113,7 +114,7 @@ def _search(
                 for axis in range(len(axes)):
                     square += (points[i, axis] - queries[q, axis]) ** 2
                 if square <= squares[q, last] and point_keys[i] != query_keys[q]:
-                    offer(squares, keys, q, square, point_keys[i])
+                    insert_sorted(squares, keys, q, square, point_keys[i])
 
 
 class KDTree:

@@ -11,8 +11,9 @@ import scipy.sparse as sp
 from mpi4py import MPI
 
 from hpcspec.parallel.exchange import all_rows, swap_rows
-from hpcspec.parallel.jit import inlined, kernel
+from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.rows import RowLayout, all_sparse_rows
+from hpcspec.parallel.simd import LIST_LANES, insert_sorted
 
 NO_KEY = np.iinfo(np.int64).max
 MAX_ROWS = 2**31 - 2
@@ -32,20 +33,6 @@ def positions_of(keys: np.ndarray) -> np.ndarray:
     return keys.astype(np.int32)
 
 
-@inlined
-def offer(squares: np.ndarray, keys: np.ndarray, row: int, square: float, key: int) -> None:
-    """Put a neighbour into its place in one list, if it beats the last."""
-    place = squares.shape[1] - 1
-    if square < squares[row, place] or (square == squares[row, place] and key < keys[row, place]):
-        while place > 0 and (
-            square < squares[row, place - 1]
-            or (square == squares[row, place - 1] and key < keys[row, place - 1])
-        ):
-            squares[row, place], keys[row, place] = squares[row, place - 1], keys[row, place - 1]
-            place -= 1
-        squares[row, place], keys[row, place] = square, key
-
-
 @kernel
 def _merge(
     squares: np.ndarray,
@@ -56,7 +43,7 @@ def _merge(
 ) -> None:
     for i in range(len(rows)):
         for j in range(more_keys.shape[1]):
-            offer(squares, keys, rows[i], more_squares[i, j], more_keys[i, j])
+            insert_sorted(squares, keys, rows[i], more_squares[i, j], more_keys[i, j])
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +55,9 @@ class Lists:
 
     @classmethod
     def empty(cls, n_queries: int, length: int) -> Lists:
-        return cls(np.full((n_queries, length), np.inf), np.full((n_queries, length), NO_KEY))
+        """Only lists made here may be filled, since insertion needs room after the last one."""
+        padded = (np.full(n_queries * length + LIST_LANES, fill) for fill in (np.inf, NO_KEY))
+        return cls(*(part[:-LIST_LANES].reshape(n_queries, length) for part in padded))
 
     def merge(self, rows: np.ndarray, more: Lists) -> None:
         """Offer more[i], which must hold no row already listed, to the list rows[i]."""

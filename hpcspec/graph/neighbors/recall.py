@@ -11,6 +11,7 @@ from hpcspec.parallel.exchange import all_rows
 from hpcspec.parallel.random import RowSample, substream
 from hpcspec.parallel.rows import RowLayout
 
+USUAL_RECALL = 0.95
 _SAMPLE_ROWS = 256
 # Tuning allows only this share of the permitted misses, as a margin for the sample's own error.
 _SPENT_SHARE = 0.75
@@ -21,8 +22,8 @@ def input_keys(layout: RowLayout) -> np.ndarray:
     return make_keys(layout.indices(), layout.indices())
 
 
-def allowed_misses(recall: float) -> float:
-    return _SPENT_SHARE * (1 - recall)
+def allowed_misses(recall: float | None) -> float:
+    return _SPENT_SHARE * (1 - (recall or USUAL_RECALL))
 
 
 class Witnesses:

@@ -8,9 +8,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from hpcspec.graph.neighbors.lists import Lists, offer
+from hpcspec.graph.neighbors.lists import Lists
 from hpcspec.parallel.jit import inlined, summing_kernel
-from hpcspec.parallel.simd import TILE_COLUMNS, TILE_ROWS, aligned_zeros, lowest_one, score_tile
+from hpcspec.parallel.simd import (
+    TILE_COLUMNS,
+    TILE_ROWS,
+    aligned_zeros,
+    insert_sorted,
+    lowest_one,
+    score_tile,
+)
 
 _GROUP_ENTRIES = 1 << 17  # Half a megabyte of float32: a group stays in the second-level cache.
 
@@ -94,7 +101,7 @@ def _scan(
                     j = which * TILE_COLUMNS + lane
                     if scores[row, lane] <= limits[row] and point_keys[j] != query_keys[query]:
                         square = squared_distance(queries, query, points, j) + penalties[j]
-                        offer(squares, keys, query, square, point_keys[j])
+                        insert_sorted(squares, keys, query, square, point_keys[j])
                         limits[row] = squares[query, last] / trust - lengths[row]
 
 

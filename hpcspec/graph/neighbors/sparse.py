@@ -12,13 +12,13 @@ from hpcspec.graph.neighbors.lists import (
     Lists,
     LocalSearch,
     best_of_all_ranks,
-    offer,
     search_all_ranks,
 )
 from hpcspec.graph.neighbors.recall import Witnesses, allowed_misses, input_keys
 from hpcspec.parallel.exchange import all_rows, csr_from_parts, offsets_of, reduced
 from hpcspec.parallel.jit import inlined, kernel
 from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.simd import insert_sorted
 
 _Csr = tuple[np.ndarray, np.ndarray, np.ndarray]
 _CANDIDATES_PER_NEIGHBOUR = 8
@@ -65,7 +65,7 @@ def _shortlist(
             for row in range(len(lengths)):
                 score, products[row] = lengths[row] + products[row], 0.0
                 if score <= scores[q, last] and row_keys[row] != query_keys[q]:
-                    offer(scores, keys, q, score, row_keys[row])
+                    insert_sorted(scores, keys, q, score, row_keys[row])
             continue
         # Of the rows that share no column with the query, only the shortest can be near.
         listed = 0
@@ -73,13 +73,13 @@ def _shortlist(
             if listed > last:
                 break
             if products[row] == 0 and row_keys[row] != query_keys[q]:
-                offer(scores, keys, q, lengths[row], row_keys[row])
+                insert_sorted(scores, keys, q, lengths[row], row_keys[row])
                 listed += 1
         for e in entries:
             for p in range(starts[queries[1][e]], starts[queries[1][e] + 1]):
                 row = rows[p]
                 if products[row] != 0 and row_keys[row] != query_keys[q]:
-                    offer(scores, keys, q, lengths[row] + products[row], row_keys[row])
+                    insert_sorted(scores, keys, q, lengths[row] + products[row], row_keys[row])
                 products[row] = 0.0
 
 
@@ -93,7 +93,7 @@ def _measure(
         for key in candidates[q]:
             row = (key >> 32) - start
             if 0 <= row < len(rows[0]) - 1:
-                offer(squares, keys, q, _distance_by_merging(queries, q, rows, row), key)
+                insert_sorted(squares, keys, q, _distance_by_merging(queries, q, rows, row), key)
 
 
 def _parts(matrix: Any) -> _Csr:
@@ -153,7 +153,12 @@ class _Index:
 
 
 def sparse_neighbours(
-    X: sp.csr_array, layout: RowLayout, k: int, recall: float, seed: int, facts: dict[str, Any]
+    X: sp.csr_array,
+    layout: RowLayout,
+    k: int,
+    recall: float | None,
+    seed: int,
+    facts: dict[str, Any],
 ) -> tuple[np.ndarray, Lists]:
     """This rank's keys and their k nearest; all of them if `recall` is 1. Collective."""
     X = _without_unused_columns(X, layout)
