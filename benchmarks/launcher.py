@@ -60,12 +60,16 @@ class Launcher:
         with np.load(output) as file:
             return Result(json.loads(file["facts"].item()), file["output"])
 
-    def ours(
-        self, method: str, path: Path, count: int, ranks: int, kind: str = "hpcspec", **options: Any
-    ) -> Result:
+    def ours(self, method: str, path: Path, count: int, ranks: int, **options: Any) -> Result:
         """hpcspec on `ranks` ranks of one thread."""
         launcher = [*shlex.split(os.environ.get("MPIEXEC", "mpirun")), "-n", str(ranks)]
-        job = {"kind": kind, "method": method, "input": path, "count": count, "options": options}
+        job = {
+            "kind": "hpcspec",
+            "method": method,
+            "input": path,
+            "count": count,
+            "options": options,
+        }
         return self._run([*launcher, sys.executable], 1, job)
 
     def peer(self, method: str, path: Path, count: int, **options: Any) -> Result:

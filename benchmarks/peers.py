@@ -71,3 +71,15 @@ def leiden(W: sp.csr_array, _k: int) -> np.ndarray:
     edges = np.column_stack(sp.triu(W).nonzero())
     found = igraph.Graph(W.shape[0], edges).community_leiden("modularity", n_iterations=2)
     return np.array(found.membership)
+
+
+def read(path: str, graph: bool) -> np.ndarray | sp.csr_array:
+    """A table as an array, or an edge list as a symmetric matrix, through pandas."""
+    import pandas
+
+    table = pandas.read_csv(path, header=None).to_numpy()
+    if not graph:
+        return table
+    ends, ids = pandas.factorize(table.T.ravel(), sort=True)
+    W = sp.csr_array((np.ones(len(table)), (*ends.reshape(2, -1),)), shape=(len(ids), len(ids)))
+    return W.maximum(W.T)

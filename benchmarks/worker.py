@@ -10,6 +10,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ import cases
 import numpy as np
 import scipy.sparse as sp
 
+Job = dict[str, Any]
+Outcome = tuple[dict[str, Any], np.ndarray]
 _WARM_UP_ROWS = 5000
 
 
@@ -42,12 +45,7 @@ def _best_of(repeats: int, run: Callable[[], Any], wait: Callable[[], Any]) -> t
     return result, min(times)
 
 
-def _run_hpcspec(job: dict[str, Any]) -> tuple[dict[str, Any], np.ndarray] | None:
-    from mpi4py import MPI
-
-    import hpcspec
-
-    world = MPI.COMM_WORLD
+def _estimator(job: Job, world: Any, hpcspec: Any) -> Outcome:
     X = hpcspec.local_rows(cases.load(job["input"])[0]).copy()
     affinity = "precomputed" if sp.issparse(X) else "nearest_neighbors"
     model = getattr(hpcspec, job["method"])(job["count"], affinity=affinity, **job["options"])
@@ -55,41 +53,79 @@ def _run_hpcspec(job: dict[str, Any]) -> tuple[dict[str, Any], np.ndarray] | Non
     _, seconds = _best_of(job["repeats"], lambda: model.fit(X), world.Barrier)
     facts = {"seconds": seconds, "megabytes": world.allreduce(_megabytes("VmHWM"))}
     output = hpcspec.gather_rows(getattr(model, "labels_", model.embedding_))
-    return ({**facts, "report": model.report_}, output) if world.rank == 0 else None
+    return {**facts, "report": model.report_}, output
 
 
-def _run_from_file(job: dict[str, Any]) -> tuple[dict[str, Any], np.ndarray] | None:
+def _memory(job: Job, world: Any, hpcspec: Any) -> Outcome:
     """Peak memory above idle, with reading included. Idle is measured after a tiny fit."""
-    from mpi4py import MPI
-
-    import hpcspec
-
-    world = MPI.COMM_WORLD
     model = hpcspec.SpectralClustering(job["count"])
     model.fit(hpcspec.read(f"{job['input']}:/tiny"))
     idle = _megabytes("VmRSS")
     _forget_peak()
     model.fit(hpcspec.read(f"{job['input']}:/X"))
-    facts = {"megabytes": world.allreduce(_megabytes("VmHWM") - idle, op=MPI.MAX)}
-    labels = hpcspec.gather_rows(model.labels_)
-    return (facts, labels) if world.rank == 0 else None
+    largest = max(world.allgather(_megabytes("VmHWM") - idle))
+    return {"megabytes": largest}, hpcspec.gather_rows(model.labels_)
 
 
-def _run_peer(job: dict[str, Any]) -> tuple[dict[str, Any], np.ndarray]:
+def _read(job: Job, world: Any, hpcspec: Any) -> Outcome:
+    read = partial(hpcspec.read, job["input"], **job["options"])
+    _, seconds = _best_of(job["repeats"], read, world.Barrier)
+    return {"seconds": seconds, "megabytes": world.allreduce(_megabytes("VmHWM"))}, np.empty(0)
+
+
+def _few_labels(job: Job, world: Any, hpcspec: Any) -> Outcome:
+    """CMSE's accuracy on the unlabelled rows, for each draw of `count` labels per class."""
+    options, (X, classes) = job["options"], cases.load(job["input"])
+    rng, accuracies, times = np.random.default_rng(options["seed"]), [], []
+    model, X = hpcspec.CMSE(pencil=options["pencil"]), hpcspec.local_rows(X)
+    for _ in range(options["draws"]):
+        given = np.full(len(classes), np.nan)
+        for value in np.unique(classes):
+            given[rng.choice(np.flatnonzero(classes == value), job["count"], replace=False)] = value
+        times.append(
+            _best_of(1, partial(model.fit, X, hpcspec.local_rows(given)), world.Barrier)[1]
+        )
+        right = hpcspec.gather_rows(model.transduction_) == classes
+        accuracies.append(right[np.isnan(given)].mean())
+    return {"seconds": min(times)}, np.array(accuracies)
+
+
+def _subspace(job: Job, _world: Any, hpcspec: Any) -> Outcome:
+    """An embedding as wide as the interval's usable eigenvectors, and so a basis of them."""
+    X, classes = map(hpcspec.local_rows, cases.load(job["input"]))
+    model = hpcspec.CMSE(1, **job["options"]).fit(X, classes)
+    width = int((model.eigenvalues_ > 1e-10).sum())
+    model.set_params(n_components=width).fit(X, classes)
+    return {"report": model.report_}, hpcspec.gather_rows(model.embedding_)
+
+
+def _run_hpcspec(job: Job) -> Outcome | None:
+    from mpi4py import MPI
+
+    import hpcspec
+
+    tasks = {"memory": _memory, "read": _read, "few labels": _few_labels, "subspace": _subspace}
+    outcome = tasks.get(job["method"], _estimator)(job, MPI.COMM_WORLD, hpcspec)
+    return outcome if MPI.COMM_WORLD.rank == 0 else None
+
+
+def _run_peer(job: Job) -> Outcome:
     import peers
 
-    X, _ = cases.load(job["input"])
-    method = getattr(peers, job["method"])
-    if not sp.issparse(X):  # Only the neighbour search has anything to compile.
-        method(X[:_WARM_UP_ROWS], job["count"], **job["options"])
-    output, seconds = _best_of(
-        job["repeats"], lambda: method(X, job["count"], **job["options"]), lambda: None
-    )
-    return {"seconds": seconds, "megabytes": _megabytes("VmHWM")}, output
+    method = partial(getattr(peers, job["method"]), **job["options"])
+    if job["method"] == "read":
+        run = partial(method, job["input"])
+    else:
+        X, _ = cases.load(job["input"])
+        run = partial(method, X, job["count"])
+        if not sp.issparse(X):  # Only the neighbour search has anything to compile.
+            method(X[:_WARM_UP_ROWS], job["count"])
+    output, seconds = _best_of(job["repeats"], run, lambda: None)
+    facts = {"seconds": seconds, "megabytes": _megabytes("VmHWM")}
+    return facts, np.empty(0) if job["method"] == "read" else output
 
 
 if __name__ == "__main__":
     job = json.loads(sys.argv[1])
-    runners = {"hpcspec": _run_hpcspec, "from file": _run_from_file, "peer": _run_peer}
-    if result := runners[job["kind"]](job):
+    if result := (_run_peer if job["kind"] == "peer" else _run_hpcspec)(job):
         np.savez(job["output"], facts=json.dumps(result[0]), output=result[1])

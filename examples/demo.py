@@ -66,15 +66,14 @@ describe(
     "CMSE on the graph, 3 labels a digit", on_graph, f"accuracy {right.mean():.3f} on the rest"
 )
 
-plane = hpcspec.gather_rows(hpcspec.CMSE(n_components=2).fit_transform(X, y))
+eigenmap = hpcspec.LaplacianEigenmap(n_components=2).fit_transform(X)
+plane = hpcspec.CMSE(n_components=2, pencil="laplacian").fit_transform(X, few)
 panels = {
-    "Spectral clusters, on a CMSE plane": (plane, hpcspec.gather_rows(clustering.labels_)),
-    "Digits inferred from 30 labels": (
-        plane,
-        hpcspec.gather_rows(on_graph.transduction_).astype(int),
-    ),
-    "True digits": (plane, digits),
+    "Laplacian eigenmap, by spectral cluster": (eigenmap, clustering.labels_),
+    "CMSE from 30 labels, by inferred digit": (plane, on_graph.transduction_.astype(int)),
+    "Linear CMSE, by true digit": (hpcspec.CMSE(n_components=2).fit_transform(X, y), y),
 }
+panels = {title: [hpcspec.gather_rows(part) for part in parts] for title, parts in panels.items()}
 if world.rank == 0:
     picture = sys.argv[1] if len(sys.argv) > 1 else "demo.png"
     draw(picture, panels)

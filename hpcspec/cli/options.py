@@ -67,7 +67,7 @@ NEIGHBOR_FLAGS = {
     "weights": _choice("--weights", "local connectivity gaussian", "edge weights (local)"),
     "gamma": _value("--gamma", float, "G", "gaussian weights are exp(-G * distance^2)"),
     "neighbor_search": _choice("--neighbor-search", "auto exact approximate", "(auto)"),
-    "recall": _value("--recall", float, "R", "what the approximate search aims for (0.95)"),
+    "recall": _value("--recall", float, "R", "the recall that the approximate search must reach"),
     "scale": _choice("--scale", "standard", "give every feature mean 0 and variance 1"),
 }
 

@@ -65,8 +65,6 @@ def run(request: Request) -> int:
     abort_on_uncaught_exception()
     if problem := launch_problem(MPI.COMM_WORLD.size):
         return fail(problem, 2)
-    # Ranks see a terminal even in a pipe, so numba would put a colour code after the JSON.
-    os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
     if request.petsc_options:
         _pass_to_petsc(request.petsc_options)
     try:

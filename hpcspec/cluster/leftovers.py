@@ -5,12 +5,11 @@ from __future__ import annotations
 import numpy as np
 import scipy.sparse as sp
 
-from hpcspec.core.inputs import Matrix
 from hpcspec.graph.components import Components
 from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
-from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout
 
 _MINOR_SHARE = 0.05
 

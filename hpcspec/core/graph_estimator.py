@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from hpcspec.core.base import Estimator
-from hpcspec.core.inputs import Matrix, check_rows
+from hpcspec.core.inputs import check_rows
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.core.scaling import fit_scaling
 from hpcspec.graph.components import Components
@@ -20,7 +20,7 @@ from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.linalg.assemble import assemble
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.report import Report
-from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout
 
 _SIZES_REPORTED = 20
 
@@ -45,6 +45,8 @@ class GraphEstimator(Estimator):
         if self.recall is not None:
             check_positive("recall", self.recall, maximum=1)
         check_choice("symmetrise", self.symmetrise, (None, "max", "mean", "sum"))
+        if self.symmetrise is not None and self.affinity != "precomputed":
+            raise InputError("symmetrise applies only with affinity='precomputed'")
         if self.gamma is not None:
             check_positive("gamma", self.gamma)
             if self.weights != "gaussian":
@@ -82,7 +84,7 @@ class GraphEstimator(Estimator):
             report.facts["neighbors"] = neighbours.facts
             if self.recall is None and neighbours.facts["recall"] < USUAL_RECALL:
                 report.warn(
-                    f"the neighbour search stopped at a recall of {neighbours.facts['recall']:.2f}, "
+                    f"the neighbour search stopped at recall {neighbours.facts['recall']:.2f}, "
                     "since these rows are nearly equally far from many others; "
                     f"set recall={USUAL_RECALL} to search longer"
                 )

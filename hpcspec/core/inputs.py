@@ -11,9 +11,7 @@ import scipy.sparse as sp
 from mpi4py import MPI
 
 from hpcspec.parallel.errors import InputError, raise_together, together
-from hpcspec.parallel.rows import RowLayout
-
-Matrix = np.ndarray | sp.csr_array
+from hpcspec.parallel.rows import Matrix, RowLayout
 
 
 def _as_matrix(X: Any, name: str) -> Matrix:
@@ -50,7 +48,7 @@ def _canonical(X: Any, name: str) -> sp.csr_array:
     return rows
 
 
-def entry_position(X: Matrix, index: int) -> tuple[int, int]:
+def _entry_position(X: Matrix, index: int) -> tuple[int, int]:
     """The local row and the column of the stored entry number `index`."""
     if isinstance(X, np.ndarray):
         return divmod(int(index), X.shape[1])
@@ -66,7 +64,7 @@ def _first_non_finite(X: Matrix, start: int, name: str) -> str | None:
     if finite.all():
         return None
     index = int(finite.argmin())
-    row, column = entry_position(X, index)
+    row, column = _entry_position(X, index)
     found = "NaN" if np.isnan(values[index]) else "an infinite value"
     return f"{name} has {found} at row {start + row}, column {column} (counting from 0)"
 

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from hpcspec.core.inputs import Matrix
 from hpcspec.core.options import check_choice
 from hpcspec.linalg.tall import row_chunks
 from hpcspec.parallel.exchange import reduced
-from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ _ROW_COST_IN_EDGES = 8
 @kernel
 def _survey(
     indptr: np.ndarray, columns: np.ndarray, weight_bits: np.ndarray, start: int
-) -> tuple[int, int]:
+) -> tuple[int, np.uint64]:
     """Count the diagonal entries, and sum hashes that cancel between (i, j) and (j, i)."""
     loops, balance = 0, np.uint64(0)
     for i in range(len(indptr) - 1):

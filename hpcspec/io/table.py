@@ -130,12 +130,13 @@ def _choose_features(dialect: Dialect, free: list[int], ids: list[int], roles: _
         why = {"text": "text", "empty": "empty", "number": "ids", "flag": "ids"}
         columns = listed(f"{dialect.title(column)} ({why[kinds[column]]})" for column in left_out)
         roles.warnings.append(f"{path}: not used as features: {columns}")
-    for column in roles.features:
-        if LABEL_NAMES.fullmatch(dialect.name(column)):
-            roles.warnings.append(
-                f"{path}: column {dialect.title(column)} is used as a feature; "
-                f"if it holds classes, give ignore={dialect.title(column)}"
-            )
+    classes = [column for column in roles.features if LABEL_NAMES.fullmatch(dialect.name(column))]
+    if classes and len(classes) < len(roles.features):
+        roles.features = [column for column in roles.features if column not in classes]
+        roles.warnings.append(
+            f"{path}: not used as features, being named like classes: "
+            f"{listed(map(dialect.title, classes))}; to use them, list the features as FILE:a,b,c"
+        )
 
 
 def _assign_roles(

@@ -53,7 +53,7 @@ def respond(
 
     For rhs = (A - s) v and the filter p, the result is exactly v - p(A) v / p(s).
     """
-    at_shifts, earlier = [np.ones_like(shifts, np.float64)], 0.0
+    at_shifts, earlier = [np.ones_like(shifts, np.float64)], np.zeros(())
     for pull, momentum in _recurrence(edge, degree):
         now = at_shifts[-1]
         at_shifts.append((1 + momentum - pull * shifts) * now - momentum * earlier)

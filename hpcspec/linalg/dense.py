@@ -5,7 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from hpcspec.linalg.adjacency import Adjacency
+from hpcspec.linalg.replicated import on_first_rank
+from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.threads import one_thread
+
+
+def _eigenpairs(weights: np.ndarray, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    scale, laplacian = mass[:, None] ** -0.5, np.diag(weights.sum(axis=1)) - weights
+    with one_thread():
+        values, vectors = np.linalg.eigh(laplacian * scale * scale.T)
+    return np.maximum(values, 0), vectors * scale
 
 
 def dense_eigenpairs(graph: Adjacency, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -14,13 +23,5 @@ def dense_eigenpairs(graph: Adjacency, mass: np.ndarray) -> tuple[np.ndarray, np
     weights, places = graph.gathered()
     masses = np.zeros(len(weights))
     masses[places] = mass
-    scale = comm.allreduce(masses) ** -0.5
-    values, vectors = np.empty(len(weights)), np.empty_like(weights)
-    # One rank solves, since unlike processors could pick unlike bases of a repeated eigenvalue.
-    if comm.rank == 0:
-        laplacian = np.diag(weights.sum(axis=1)) - weights
-        with one_thread():
-            values[:], vectors[:] = np.linalg.eigh(laplacian * scale * scale[:, None])
-    comm.Bcast(values)
-    comm.Bcast(vectors)
-    return np.maximum(values, 0), vectors[places] * scale[places, None]
+    values, vectors = on_first_rank(comm, _eigenpairs, weights, reduced(comm, masses))
+    return values, vectors[places]

@@ -32,7 +32,7 @@ def nearest_centres(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
 def _totals(rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
     """Each cluster's weighted sum of rows, with its total weight as a last column."""
     totals = np.zeros((k, rows.shape[1] + 1))
-    for chunk in row_chunks(*rows.shape, entries=1 << 18):
+    for chunk in row_chunks(len(rows), rows.shape[1], 1 << 18):
         starts = np.arange(chunk.stop - chunk.start + 1)
         members = sp.csc_array((weights[chunk], labels[chunk], starts), (k, len(starts) - 1))
         totals[:, :-1] += members @ rows[chunk]

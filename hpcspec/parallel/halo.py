@@ -76,12 +76,12 @@ class Halo:
         counts = np.diff(np.searchsorted(ghosts, layout.offsets))
         whole = counts > _TAKE_ALL_SHARE * sizes
         whole[layout.comm.rank] = True
-        for rank in np.flatnonzero(whole):
+        for rank in np.flatnonzero(whole).tolist():
             _mark_range(words, layout.offsets[rank], layout.offsets[rank + 1])
         picked = ghosts[np.repeat(~whole, counts)]
         runs = offsets_of(np.where(whole, sizes, counts))
         pieces = np.split(ghosts, np.cumsum(counts)[:-1])
-        for rank in np.flatnonzero(whole):
+        for rank in np.flatnonzero(whole).tolist():
             pieces[rank] = np.arange(layout.offsets[rank], layout.offsets[rank + 1])
         self.indices = np.concatenate(pieces)
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
-import numba
+# Ranks see a terminal even in a pipe, so numba would end the user's output with a colour code.
+os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+import numba
+import numba.extending
+
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def _compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
@@ -30,3 +35,8 @@ def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """A helper for kernels, pasted into its callers so that passing arrays costs nothing."""
     return numba.njit(inline="always", **_OPTIONS)(function)
+
+
+def intrinsic(generator: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for kernels whose LLVM instructions `generator` writes."""
+    return numba.extending.intrinsic(generator)

@@ -19,7 +19,7 @@ logger = logging.getLogger("hpcspec")
 class Report:
     """Collects `facts`: plain JSON values that are the same on every rank."""
 
-    def __init__(self, comm: MPI.Comm) -> None:
+    def __init__(self, comm: MPI.Intracomm) -> None:
         self.comm = comm
         self.facts: dict[str, Any] = {
             "ranks": comm.size,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -20,6 +20,7 @@ from hpcspec.parallel.exchange import (
 )
 from hpcspec.parallel.runtime import enter
 
+Matrix: TypeAlias = np.ndarray | sp.csr_array
 Rows = TypeVar("Rows", np.ndarray, sp.csr_array)
 
 

@@ -12,7 +12,9 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+from hpcspec.parallel.jit import intrinsic
 
 LANES = 16
 LIST_LANES = 8

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from hpcspec.contour.pencil import Window
 from hpcspec.core.graph_estimator import GraphEstimator
-from hpcspec.core.inputs import Matrix, check_rows
+from hpcspec.core.inputs import check_rows
 from hpcspec.core.labels import encode_classes, numeric_targets
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.core.scaling import fit_scaling
@@ -24,7 +24,7 @@ from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.linalg.tall import fix_signs
 from hpcspec.parallel.errors import InputError, raise_together
 from hpcspec.parallel.report import Report
-from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.parallel.runtime import enter
 from hpcspec.reduce.features import CentredRows
 from hpcspec.reduce.graph_pencil import GraphPencil
@@ -121,7 +121,7 @@ class CMSE(GraphEstimator):
         weights: str = "local",
         gamma: float | None = None,
         neighbor_search: str = "auto",
-        recall: float = 0.95,
+        recall: float | None = None,
         symmetrise: str | None = None,
         random_state: Any = 0,
         comm: MPI.Intracomm | None = None,

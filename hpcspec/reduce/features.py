@@ -9,11 +9,10 @@ import scipy.linalg as la
 import scipy.sparse as sp
 from mpi4py import MPI
 
-from hpcspec.core.inputs import Matrix
 from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.linalg.tall import row_chunks
 from hpcspec.parallel.exchange import all_rows, reduced, swap_counts, swap_rows, swap_sparse_rows
-from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout
 
 CHUNK_ENTRIES = 1 << 20
 _RANK_CUT = 1e-10

@@ -17,9 +17,8 @@ from dataclasses import dataclass
 import numpy as np
 from mpi4py import MPI
 
-from hpcspec.core.inputs import Matrix
 from hpcspec.parallel.exchange import reduced
-from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.reduce.features import CentredRows, dense, pass_on
 
 SCALE_NEIGHBOUR = 7

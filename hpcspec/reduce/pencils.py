@@ -9,12 +9,11 @@ import scipy.sparse as sp
 from mpi4py import MPI
 
 from hpcspec.contour.pencil import Pencil
-from hpcspec.core.inputs import Matrix
 from hpcspec.linalg.rowmatrix import RowMatrix
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import all_rows, reduced
 from hpcspec.parallel.memory import require_memory
-from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.reduce.features import CentredRows, PrincipalCoordinates, column_means
 
 _COLUMNS = 128

@@ -114,9 +114,10 @@ def test_ids_never_become_features(saved, header, first_cell):
 def test_columns_that_are_left_out_or_doubtful_are_named(comm, saved):
     path = saved("t.csv", "x,ok,colour,label\n1,True,red,0\n2,false,red,1\n")
     data = load(comm, path)
-    assert gather_rows(data.rows).tolist() == [[1, 1, 0], [2, 0, 1]]
+    assert gather_rows(data.rows).tolist() == [[1, 1], [2, 0]]
     assert "'colour' (text)" in data.warnings[0]
-    assert "'label' is used as a feature" in data.warnings[1]
+    assert "named like classes: 'label'" in data.warnings[1]
+    assert gather_rows(hpcspec.read(f"{path}:x,label")).tolist() == [[1, 0], [2, 1]]
     assert load(comm, path, f"{path}:LABEL").rows.shape[1] == 2
 
 

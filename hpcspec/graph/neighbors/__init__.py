@@ -16,9 +16,7 @@ from hpcspec.graph.neighbors.recall import input_keys
 from hpcspec.graph.neighbors.sparse import sparse_neighbours
 from hpcspec.graph.neighbors.spatial import spatial_neighbours
 from hpcspec.parallel.errors import InputError
-from hpcspec.parallel.rows import RowLayout
-
-Matrix = np.ndarray | sp.csr_array
+from hpcspec.parallel.rows import Matrix, RowLayout
 
 _TREE_DIMENSIONS = 4
 # Up to this many multiplications, an exact search is about as quick as tuning an approximate one.
