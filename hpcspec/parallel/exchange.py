@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -10,6 +11,7 @@ from mpi4py import MPI
 
 # MPI counts are 32-bit, so longer transfers go in pieces.
 MAX_MESSAGE_BYTES = 1 << 30
+_WIDE_ROW_BYTES = 512
 
 Transfers = Iterable[tuple[int, np.ndarray]]
 
@@ -57,6 +59,32 @@ def swap_rows(
         return rows
     received = np.empty((int(receive_counts.sum()), *rows.shape[1:]), rows.dtype)
     transfer(comm, _runs(rows, send_counts), _runs(received, receive_counts))
+    return received
+
+
+def swap_picked_rows(
+    comm: MPI.Comm, rows: np.ndarray, picks: np.ndarray, send_counts: np.ndarray,
+    receive_counts: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    """`swap_rows` of rows[picks]. MPI takes wide rows from where they lie, which spares a copy."""
+    row_bytes = rows.itemsize * math.prod(rows.shape[1:])
+    if comm.size == 1 or row_bytes < _WIDE_ROW_BYTES:
+        return swap_rows(comm, rows.take(picks, axis=0), send_counts, receive_counts)
+    raw = np.ascontiguousarray(rows).reshape(-1).view(np.uint8)
+    received = np.empty((int(receive_counts.sum()), *rows.shape[1:]), rows.dtype)
+    row, step = MPI.BYTE.Create_contiguous(row_bytes), max(MAX_MESSAGE_BYTES // row_bytes, 1)
+    requests = [
+        comm.Irecv((run[start : start + step].view(np.uint8), MPI.BYTE), rank)
+        for rank, run in _runs(received, receive_counts)
+        for start in range(0, len(run), step)
+    ]
+    for rank, run in _runs(picks, send_counts):
+        for start in range(0, len(run), step):
+            picked = row.Create_indexed_block(1, run[start : start + step].tolist()).Commit()
+            requests.append(comm.Isend((raw, 1, picked), rank))
+            picked.Free()  # MPI keeps it until the send is done.
+    MPI.Request.Waitall(requests)
+    row.Free()
     return received
 
 
@@ -130,18 +158,25 @@ class Route:
             self._order = np.argsort(keys, kind="stable")
 
     def send(self, rows: np.ndarray) -> np.ndarray:
-        if self._order is not None:
-            rows = rows.take(self._order, axis=0)
-        return swap_rows(self.comm, rows, self.send_counts, self.receive_counts)
+        if self._order is None:
+            return swap_rows(self.comm, rows, self.send_counts, self.receive_counts)
+        return swap_picked_rows(self.comm, rows, self._order, self.send_counts, self.receive_counts)
 
     def send_sparse(self, rows: sp.csr_array) -> sp.csr_array:
         if self._order is not None:
             rows = rows[self._order]
         return swap_sparse_rows(self.comm, rows, self.send_counts, self.receive_counts)
 
-    def reply(self, answers: np.ndarray) -> np.ndarray:
-        """Return one answer per received row to its sender, in the order the rows were given."""
-        returned = swap_rows(self.comm, answers, self.receive_counts, self.send_counts)
+    def reply(self, answers: np.ndarray, picks: np.ndarray | None = None) -> np.ndarray:
+        """Return answers[i], or answers[picks[i]], to the sender of the i-th row received.
+
+        They come back in the order in which the rows were given.
+        """
+        counts = (self.receive_counts, self.send_counts)
+        if picks is None:
+            returned = swap_rows(self.comm, answers, *counts)
+        else:
+            returned = swap_picked_rows(self.comm, answers, picks, *counts)
         if self._order is None:
             return returned
         ordered = np.empty_like(returned)

@@ -83,7 +83,7 @@ class RowLayout:
     def fetch(self, rows: np.ndarray, indices: np.ndarray) -> np.ndarray:
         """The rows with the given global numbers, from whichever rank holds them. Collective."""
         route = Route(self.comm, self.owners(indices))
-        return route.reply(rows.take(route.send(indices) - self.start, axis=0))
+        return route.reply(rows, route.send(indices) - self.start)
 
     def place(self, rows: np.ndarray, indices: np.ndarray, fill: float = 0) -> np.ndarray:
         """Deliver rows[i] to global row indices[i]; other rows get `fill`. Collective."""

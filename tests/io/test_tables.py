@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import hpcspec
 from hpcspec import DataWarning, InputError, gather_rows, local_rows, read
 from hpcspec.io import ReadOptions, load_dataset, locate
 

@@ -45,11 +45,15 @@ def test_rows_move_between_any_layouts(comm, n, seed):
 
 def test_long_transfers_go_in_pieces(comm, monkeypatch):
     monkeypatch.setattr(exchange, "MAX_MESSAGE_BYTES", 1024)
-    whole = np.arange(1 << 17, dtype=np.float64).reshape(-1, 8)
+    whole = np.arange(1 << 17, dtype=np.float64).reshape(-1, 64)
     mine = lopsided(whole)
     moved = RowLayout.of(comm, len(mine)).move(mine, RowLayout.even(comm, len(whole)))
     np.testing.assert_array_equal(moved, local_rows(whole))
     np.testing.assert_array_equal(gather_rows(moved), whole)
+    picks = np.random.default_rng(comm.rank).integers(len(whole), size=500)
+    np.testing.assert_array_equal(
+        RowLayout.even(comm, len(whole)).fetch(moved, picks), whole[picks]
+    )
 
 
 @given(st.integers(1, 300), st.sampled_from([0, 0.1, 1, 5]), st.integers(0, 1000))

@@ -10,12 +10,12 @@ from mpi4py import MPI
 from hpcspec.graph.neighbors.lists import Lists, make_keys
 from hpcspec.graph.neighbors.scan import Scanner
 from hpcspec.linalg.kmeans import lloyd, nearest_centres
+from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.linalg.tall import row_chunks
 from hpcspec.parallel.exchange import Route, offsets_of, reduced
 from hpcspec.parallel.grouping import order_by_group, ranges
 from hpcspec.parallel.random import RowSample, substream
 from hpcspec.parallel.rows import RowLayout
-from hpcspec.parallel.threads import one_thread
 
 _SAMPLE_PER_CELL = 24
 _LLOYD_PASSES = 3
@@ -38,15 +38,14 @@ def _neighbourly_order(centres: np.ndarray) -> np.ndarray:
 def _train(points: np.ndarray, layout: RowLayout, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """An origin near the data, and float64 centres relative to it."""
     n_cells = max(min(int(layout.n**0.5), layout.n // 256), 1)
-    size = _SAMPLE_PER_CELL * n_cells
-    sample = RowSample(layout.comm, substream(seed, "cells"), layout.indices(), size).gather(points)
-    origin = sample.mean(axis=0, dtype=np.float64)
-    sample = sample - origin
-    with one_thread():
-        start = np.unique(sample[:n_cells], axis=0)
-        labels, centres = lloyd(MPI.COMM_SELF, sample, np.ones(len(sample)), start, _LLOYD_PASSES)
-        centres = centres[np.unique(labels)]
-        return origin, centres[_neighbourly_order(centres)]
+    comm, seed = layout.comm, substream(seed, "cells")
+    start = RowSample(comm, seed, layout.indices(), n_cells).gather(points)
+    origin = start.mean(axis=0, dtype=np.float64)
+    mine = RowSample(comm, seed, layout.indices(), _SAMPLE_PER_CELL * n_cells).local
+    sample, start = points[mine] - origin, np.unique(start, axis=0) - origin
+    labels, centres = lloyd(comm, sample, np.ones(len(sample)), start, _LLOYD_PASSES)
+    centres = centres[reduced(comm, np.bincount(labels, minlength=len(centres))) > 0]
+    return origin, centres[on_first_rank(comm, _neighbourly_order, centres)]
 
 
 class Cells:

@@ -19,7 +19,7 @@ from hpcspec.parallel.simd import insert_sorted
 
 _FIRST_DIMENSIONS = 128
 _MOST_CANDIDATES_PER_NEIGHBOUR = 5
-_FETCH_BYTES = 1 << 24
+_FETCH_BYTES = 1 << 25
 # Where every row is about equally far from the rest, a high recall costs time quadratic in n and
 # buys no better graph. Unless a recall is demanded, a row is compared with this many at most.
 _AFFORDABLE_ROWS = 30_000
