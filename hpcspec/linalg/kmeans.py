@@ -118,6 +118,8 @@ def _best_start(
                 centres = _pivoted_start(sample, (np.sqrt(leverage) * jitter).astype(rows.dtype), k)
             else:
                 centres = _greedy_start(sample, weights, sample_ids, k, start_seed)
+            # Rows of a component with no centre are equally far from all; break that tie.
+            centres = centres * np.linspace(0.98, 1, k, dtype=rows.dtype)[:, None]
             labels, found[start] = lloyd(MPI.COMM_SELF, sample, weights, centres, _SAMPLE_PASSES)
             errors = sample - found[start][labels]
             inertias[start] = np.einsum("ij,ij->i", errors, errors) @ weights.astype(np.float64)

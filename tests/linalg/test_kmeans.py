@@ -27,3 +27,13 @@ def test_fewer_distinct_rows_than_clusters(comm):
     X, ids = np.eye(5)[np.arange(99) % 3], np.arange(99)
     labels = gather_rows(kmeans(comm, lopsided(X), lopsided(ids), lopsided(np.ones(99)), 5, 0))
     assert len(set(labels)) == 3 and inertia(X, labels) == 0
+
+
+def test_rounding_does_not_decide_where_orthogonal_groups_go():
+    rng, ids = np.random.default_rng(0), np.arange(900)
+    X = np.eye(30)[rng.choice(30, 900, p=np.arange(1, 31) / 465)]
+    first, second = (
+        kmeans(MPI.COMM_SELF, X + 1e-7 * rng.standard_normal(X.shape), ids, np.ones(900), 12, 0)
+        for _ in range(2)
+    )
+    np.testing.assert_array_equal(first, second)

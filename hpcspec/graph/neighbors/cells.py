@@ -14,7 +14,7 @@ from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.linalg.tall import row_chunks
 from hpcspec.parallel.exchange import Route, offsets_of, reduced
 from hpcspec.parallel.grouping import order_by_group, ranges
-from hpcspec.parallel.random import RowSample, substream
+from hpcspec.parallel.random import RowSample, substream, uniform
 from hpcspec.parallel.rows import RowLayout
 
 _SAMPLE_PER_CELL = 24
@@ -43,6 +43,8 @@ def _train(points: np.ndarray, layout: RowLayout, seed: int) -> tuple[np.ndarray
     origin = start.mean(axis=0, dtype=np.float64)
     mine = RowSample(comm, seed, layout.indices(), _SAMPLE_PER_CELL * n_cells).local
     sample, start = points[mine] - origin, np.unique(start, axis=0) - origin
+    # Whole-number data ties often, and rounding would settle that by rank count.
+    sample *= 1 + 1e-7 * uniform(seed, layout.start + mine, 1)
     labels, centres = lloyd(comm, sample, np.ones(len(sample)), start, _LLOYD_PASSES)
     centres = centres[reduced(comm, np.bincount(labels, minlength=len(centres))) > 0]
     return origin, centres[on_first_rank(comm, _neighbourly_order, centres)]
