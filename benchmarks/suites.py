@@ -79,34 +79,29 @@ def largest_residual(W: sp.csr_array, vectors: np.ndarray) -> float:
 
 
 def _eigenmap_rows(launcher: Launcher, W: sp.csr_array, count: int, invert: bool) -> Iterator[Row]:
-    """Each side at its own default tolerance, against the loosest of the other that matches it."""
+    """The expert at two tolerances, each against the loosest `tol` that matches its residual."""
     path, root = launcher.scratch / "graph.npz", W.sum(axis=1)[:, None] ** 0.5
     cases.save(path, W, np.zeros(W.shape[0]))
-    once = replace(launcher, repeats=1)
 
-    def ours(using: Launcher, tol: float) -> tuple[Result, float]:
+    def ours(using: Launcher, tol: float) -> tuple[float, float]:
         result = using.ours("LaplacianEigenmap", path, count - 1, launcher.cores, tol=tol)
-        return result, largest_residual(W, root * result.output)
+        return result.seconds, largest_residual(W, root * result.output)
 
-    def expert(using: Launcher, tol: float) -> tuple[Result, float]:
-        result = using.peer("expert_eigenvectors", path, count, invert=invert, tol=tol)
-        return result, largest_residual(W, result.output)
-
-    for leader, follower, default in ((expert, ours, 1e-5), (ours, expert, 1e-8)):
-        timed = {leader: leader(launcher, default)}
-        goal = max(timed[leader][1], _ROUNDING)
-        tol = 1e-3 if follower is ours else 1e-5
-        while tol > 1e-14 and (residual := follower(once, tol)[1]) > goal:
-            tol *= min(goal / residual, 0.1) ** 0.75
-        timed[follower] = follower(launcher, tol)
-        cells = [f"{timed[side][0].seconds:.3g} | {timed[side][1]:.0e}" for side in (expert, ours)]
-        ratio = timed[expert][0].seconds / timed[ours][0].seconds
-        yield [str(count), "expert's" if leader is expert else "ours", *cells, f"{ratio:.2f}x"]
+    for their_tol, tol in ((1e-5, 1e-2), (1e-10, 1e-6)):
+        expert = launcher.peer("expert_eigenvectors", path, count, invert=invert, tol=their_tol)
+        goal = largest_residual(W, expert.output)
+        while (residual := ours(replace(launcher, repeats=1), tol)[1]) > max(goal, _ROUNDING):
+            if tol < 1e-16:
+                break
+            tol *= min(goal / residual, 0.5)
+        seconds, residual = ours(launcher, tol)
+        cells = [f"{expert.seconds:.3g}", f"{goal:.1e}", f"{seconds:.3g}", f"{residual:.1e}"]
+        yield [str(count), f"{their_tol:g}", *cells, f"{expert.seconds / seconds:.2f}x"]
 
 
 def eigenmap(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
     yield [
-        "Graph of", "Pairs", "Default tolerance", "Expert, seconds", "Residual",
+        "Graph of", "Pairs", "Expert's tolerance", "Expert, seconds", "Residual",
         "hpcspec, seconds", "Residual", "Speed",
     ]  # fmt: skip
     for name, path, X, classes in saved_cases("AC", arguments, launcher):

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from hpcspec.linalg.gram import gram
 from hpcspec.linalg.laplacian import BFLOAT16, Laplacian, column_panels
 from hpcspec.linalg.subspace import Problem, Subspace, dependence_cut
-from hpcspec.linalg.tall import combine, gram
+from hpcspec.linalg.tall import combine
 from hpcspec.parallel.simd import LANES
 
 _FIRST_EDGE = 0.28 * Laplacian.UPPER_BOUND
@@ -87,7 +88,7 @@ def first_round(problem: Problem) -> Subspace:
     problem.randomise(block, "start")
     problem.set_null_vectors(block)
     null = slice(0, problem.n_null)
-    overlaps = gram(problem.comm, block[:, null], problem.mass, block)[0]
+    overlaps = gram(problem.comm, block, problem.mass, block)[0][null]
     deflation = np.eye(problem.width)
     deflation[null] -= overlaps / overlaps.diagonal()[:, None]
     combine(block, deflation)

@@ -13,8 +13,9 @@ from hpcspec.linalg.block_stage import BlockStage
 from hpcspec.linalg.dense import dense_eigenpairs
 from hpcspec.linalg.laplacian import Laplacian
 from hpcspec.linalg.subspace import Problem
-from hpcspec.linalg.tall import gram, ritz_pairs
+from hpcspec.linalg.tall import ritz_pairs
 from hpcspec.parallel.errors import ConvergenceError
+from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.report import Report
 
 _DENSE_VERTICES = 400
@@ -37,7 +38,7 @@ def _dense_start(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     null = np.empty((len(vectors), problem.n_null))
     problem.set_null_vectors(null)
     basis = np.hstack([null, vectors[:, : problem.count]])
-    inner = gram(problem.comm, basis, problem.mass, basis)[0]
+    inner = reduced(problem.comm, basis.T @ (basis * problem.mass[:, None]))
     energy = np.diag(np.r_[np.zeros(problem.n_null), values[: problem.count]]) * inner.diagonal()
     values, coefficients = ritz_pairs(inner, energy, problem.n_null, 1e-3 / problem.count)
     return values[: problem.count], basis @ coefficients[:, : problem.count]

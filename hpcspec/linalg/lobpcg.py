@@ -11,14 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from hpcspec.linalg.gram import gram
 from hpcspec.linalg.laplacian import column_panels
 from hpcspec.linalg.subspace import Problem, Subspace
-from hpcspec.linalg.tall import gram, ritz_pairs, row_chunks
+from hpcspec.linalg.tall import ritz_pairs, row_chunks
 
 # Steps closer to dependence than this would turn their rounding into false Ritz values.
 _STEP_CUT = 1e-4
 # Nor may rounding let a rough step displace a converged vector of the same eigenvalue.
 _STEP_HANDICAP = 1e-5
+_ROWS_AT_ONCE = 1024
 
 # Maps LANES columns of residuals, all Ritz values and the columns' places to corrections.
 Preconditioner = Callable[[np.ndarray, np.ndarray, slice], np.ndarray]
@@ -60,7 +62,7 @@ def iterate(start: Subspace, precondition: Preconditioner, dtype: Any) -> Iterat
             steps[:, width:][:, columns] = precondition(loads, values, columns)
         # In float32, inner products cannot tell what a step adds if it is mostly in the block.
         overlaps = gram(problem.comm, steps, problem.mass, vectors)[0].T.astype(np.float32)
-        for rows in row_chunks(len(vectors), 4 * width):
+        for rows in row_chunks(len(vectors), 1, _ROWS_AT_ONCE):
             steps[rows] -= vectors[rows].astype(np.float32, copy=False) @ overlaps
         operator.apply(steps, products)  # Updating the old products would let rounding build up.
         inner, energy = _projected_pencil(problem, vectors, values, residuals, steps, products)
@@ -69,9 +71,10 @@ def iterate(start: Subspace, precondition: Preconditioner, dtype: Any) -> Iterat
         mixture = coefficients[width:, :width]
         lengths = np.sqrt(np.abs(np.sum(mixture * (inner[width:, width:] @ mixture), axis=0)))
         mixture = (mixture * _inverse(lengths)).astype(np.float32)
-        stacked = np.vstack([rotation, np.diag(lengths)]).astype(dtype)
-        for rows in row_chunks(len(vectors), 4 * width):
+        stretches = np.tile(lengths.astype(np.float32), (_ROWS_AT_ONCE, 1))
+        for rows in row_chunks(len(vectors), 1, _ROWS_AT_ONCE):
             steps[rows, :width] = taken = steps[rows] @ mixture
-            vectors[rows] = np.hstack([vectors[rows], taken]) @ stacked
+            taken *= stretches[: len(taken)]
+            np.add(vectors[rows] @ rotation, taken, out=vectors[rows])
         norms = operator.residuals(vectors, values, residuals)
         yield Subspace(problem, vectors, values, problem.test_rows.gather(residuals))

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from hpcspec.linalg.gram import gram
 from hpcspec.linalg.laplacian import Laplacian
-from hpcspec.linalg.tall import combine, gram, ritz_pairs, row_chunks, unit_rows
+from hpcspec.linalg.tall import combine, ritz_pairs, row_chunks, unit_rows
 from hpcspec.parallel.random import RowSample, bits, substream
 from hpcspec.parallel.simd import LANES
 

@@ -20,23 +20,6 @@ def row_chunks(n_rows: int, width: int, entries: int = _CHUNK_ENTRIES) -> Iterat
         yield slice(start, min(start + step, n_rows))
 
 
-def gram(
-    comm: MPI.Comm, left: np.ndarray, mass: np.ndarray, *rights: np.ndarray
-) -> list[np.ndarray]:
-    """left^T diag(mass) right for each right, in the precision of `left`. Collective.
-
-    Only short sums are taken in that precision; they add up in float64.
-    """
-    totals = [np.zeros((left.shape[1], right.shape[1])) for right in rights]
-    mass = mass.astype(left.dtype, copy=False)
-    for rows in row_chunks(len(left), max(right.shape[1] for right in rights), _CHUNK_ENTRIES // 4):
-        weighted = (left[rows] * mass[rows, None]).T
-        for total, right in zip(totals, rights, strict=True):
-            total += weighted @ right[rows].astype(left.dtype, copy=False)
-    borders = np.cumsum([right.shape[1] for right in rights[:-1]], dtype=int)
-    return np.hsplit(reduced(comm, np.hstack(totals)), borders)
-
-
 def combine(block: np.ndarray, coefficients: np.ndarray) -> None:
     """Overwrite the leading columns of `block` with combinations of its leading columns."""
     used, made = coefficients.shape

@@ -123,6 +123,18 @@ def prefetch(_typing: Any, panel: Any, row: Any) -> _Lowering:
 
 
 @intrinsic
+def convert(_typing: Any, vector: Any, like: Any) -> _Lowering:
+    """The vector in the precision of the array `like`."""
+    result = _Vector(like.dtype, vector.lanes)
+
+    def lower(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        change = builder.fpext if like.dtype.bitwidth > vector.element.bitwidth else builder.fptrunc
+        return change(arguments[0], context.get_value_type(result))
+
+    return result(vector, like), lower
+
+
+@intrinsic
 def subtract(_typing: Any, left: Any, right: Any) -> _Lowering:
     return left(left, right), lambda _context, builder, _signature, pair: builder.fsub(*pair)
 

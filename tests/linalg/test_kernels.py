@@ -10,6 +10,7 @@ from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.linalg.assemble import assemble
 from hpcspec.linalg.chebyshev import filter_block
 from hpcspec.linalg.coarsen import coarsen
+from hpcspec.linalg.gram import gram
 from hpcspec.linalg.laplacian import Laplacian
 from hpcspec.linalg.petsc import check_index_range, load_petsc
 from hpcspec.parallel.rows import RowLayout
@@ -45,6 +46,17 @@ def test_the_filter_is_the_scaled_chebyshev_polynomial(comm, rough, tolerance):
     T = (1.25 * np.eye(250) - A) / 0.75
     expected = (4 * T @ T @ T - 3 * T) @ block / (4 * (5 / 3) ** 3 - 5)
     np.testing.assert_allclose(gather_rows(mine), expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("left_type", [np.float32, np.float64])
+def test_gram_matrices_of_mixed_precision(comm, left_type):
+    rng = np.random.default_rng(0)
+    left, mass = rng.random((3001, 32)).astype(left_type), rng.random(3001)
+    rights = [rng.random((3001, 16)), rng.random((3001, 48), np.float32)]
+    found = gram(comm, lopsided(left), lopsided(mass), *map(lopsided, rights))
+    for product, right in zip(found, rights, strict=True):
+        expected = (left * mass[:, None]).T @ right
+        np.testing.assert_allclose(product, expected, rtol=20 * np.finfo(left_type).eps)
 
 
 def test_the_coarse_graph_is_the_galerkin_product_on_any_rank_count(comm):
