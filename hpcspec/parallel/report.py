@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,14 @@ from hpcspec.parallel.errors import DataWarning
 from hpcspec.parallel.threads import thread_count
 
 logger = logging.getLogger("hpcspec")
+
+
+def _levels_to_the_user() -> int:
+    """How far up from the caller the first frame outside this package is."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("hpcspec."):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 class Report:
@@ -43,4 +52,4 @@ class Report:
         """Record a warning on every rank, and show it on the first."""
         self.facts["warnings"].append(message)
         if self.comm.rank == 0:
-            warnings.warn(message, DataWarning, stacklevel=2)
+            warnings.warn(message, DataWarning, stacklevel=_levels_to_the_user())
