@@ -16,6 +16,7 @@ from hpcspec.linalg.subspace import Problem
 from hpcspec.linalg.tall import ritz_pairs
 from hpcspec.parallel.errors import ConvergenceError
 from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.report import Report
 
 _DENSE_VERTICES = 400
@@ -127,7 +128,12 @@ def lowest_eigenpairs(
     problem = Problem(Laplacian(graph, graph.degrees), component, n_null, count, seed)
     steered = slepc.is_steered(comm)
     report.facts["eigensolver"] = {"converged": True}
-    if n <= max(_DENSE_VERTICES, 5 * problem.width):
+    is_tiny = n <= max(_DENSE_VERTICES, 5 * problem.width)
+    # The least that the solve takes: a few n x n matrices, or a few float32 blocks.
+    needed = 32 * n * n if is_tiny else 12 * problem.width * n / comm.size
+    work = f"finding {count:,} eigenvectors of {n:,} vertices"
+    require_memory(comm, needed, work, "ask for fewer, or use more hosts")
+    if is_tiny:
         pairs = _solved_densely(problem, max_iter, steered, report)
     else:
         may_stop = labels_suffice and not steered and n > _ALWAYS_EXACT_VERTICES

@@ -167,3 +167,11 @@ def test_nearest_rows(comm, n):
     distances, rows = nearest_rows(local_rows(queries), mine, RowLayout.of(comm, len(mine)))
     np.testing.assert_array_equal(gather_rows(rows), cdist(queries, references).argmin(axis=1))
     np.testing.assert_allclose(gather_rows(distances), cdist(queries, references).min(axis=1))
+
+
+@pytest.mark.parametrize("method", ["exact", "approximate"])
+@pytest.mark.parametrize("dimensions", [9, 130])
+def test_one_huge_fill_value_leaves_the_other_rows_their_neighbours(method, dimensions):
+    X = curved(1000, dimensions, 0.05)
+    X[7, 2] = 9.97e36
+    assert recall_of(search(X, 5, search=method)[1], X) >= (1 if method == "exact" else 0.95)

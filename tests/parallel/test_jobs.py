@@ -19,11 +19,11 @@ THREAD_VARIABLES = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_an_exception_on_one_rank_ends_a_users_script(ranks):
     script = """
-def callback(model):
+def weight(values):
     if world.rank == 1:
         raise KeyError("only here")
-callback(hpcspec.LaplacianEigenmap().fit(hpcspec.local_rows(X)))
-hpcspec.SpectralClustering(2).fit(hpcspec.local_rows(X))
+    return values
+hpcspec.CMSE(f=weight).fit(hpcspec.local_rows(X), hpcspec.local_rows(X[:, 0] > 0.5))
 """
     job = launch(ranks, "-c", PRELUDE + script)
     assert job.returncode == 1

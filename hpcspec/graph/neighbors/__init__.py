@@ -16,6 +16,7 @@ from hpcspec.graph.neighbors.recall import input_keys
 from hpcspec.graph.neighbors.sparse import sparse_neighbours
 from hpcspec.graph.neighbors.spatial import spatial_neighbours
 from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.rows import Matrix, RowLayout
 
 _TREE_DIMENSIONS = 4
@@ -23,7 +24,8 @@ _TREE_DIMENSIONS = 4
 _EXACT_WORK = 2e10
 _EXACT_SPARSE_ROWS = 30_000
 _DENSE_ENOUGH = 0.1
-_SAFE_EXPONENT = 30
+_SAFE_EXPONENT = 60
+_BYTES_PER_EDGE = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +75,7 @@ def _exponent(comm: MPI.Comm, X: Matrix) -> int:
     if 2.0**-_SAFE_EXPONENT < mean_square < 2.0**_SAFE_EXPONENT:
         return 0
     largest = comm.allreduce(max(values.max(initial=0), -values.min(initial=0)), op=MPI.MAX)
-    return max(int(np.frexp(largest)[1]), np.finfo(X.dtype).minexp + 1)
+    return max(int(np.frexp(largest)[1]), np.finfo(np.float64).minexp + 1)
 
 
 def find_neighbours(
@@ -90,6 +92,8 @@ def find_neighbours(
     comm, n = layout.comm, layout.n
     if n > MAX_ROWS:
         raise InputError(f"the neighbour search takes up to {MAX_ROWS:,} rows, not {n:,}")
+    work = f"a graph of {n:,} rows with n_neighbors={k}"
+    require_memory(comm, _BYTES_PER_EDGE * k * n / comm.size, work, "lower it or use more hosts")
     even = RowLayout.even(comm, n)
     if np.diff(layout.offsets).max() > 1.2 * n / comm.size:
         X, layout = layout.move(X, even), even
@@ -99,7 +103,8 @@ def find_neighbours(
         X = X.toarray()
     exponent = _exponent(comm, X)
     if exponent:
-        X = X * X.dtype.type(2.0**-exponent)
+        # In float32, one huge value such as a fill code would leave the rest no digits.
+        X = X.astype(np.float64) * 2.0**-exponent
     if metric == "cosine":
         X, exponent = _directions(comm, X), 0
 

@@ -40,7 +40,7 @@ def _train(points: np.ndarray, layout: RowLayout, seed: int) -> tuple[np.ndarray
     n_cells = max(min(int(layout.n**0.5), layout.n // 256), 1)
     comm, seed = layout.comm, substream(seed, "cells")
     start = RowSample(comm, seed, layout.indices(), n_cells).gather(points)
-    origin = start.mean(axis=0, dtype=np.float64)
+    origin = np.median(start.astype(np.float64), axis=0)
     mine = RowSample(comm, seed, layout.indices(), _SAMPLE_PER_CELL * n_cells).local
     sample, start = points[mine] - origin, np.unique(start, axis=0) - origin
     # Whole-number data ties often, and rounding would settle that by rank count.

@@ -11,7 +11,6 @@ from hpcspec.parallel.simd import insert_sorted
 _LEAF_SIZE = 24
 _START, _STOP, _CHILD, _LOWEST_KEY = range(4)
 _PIVOT_SAMPLE = 15
-_MAX_DEPTH = 4096
 
 
 @inlined
@@ -91,7 +90,7 @@ def _search(
     axes: tuple,
 ) -> None:
     last = squares.shape[1] - 1
-    stack, stack_squares = np.empty(_MAX_DEPTH, np.uint64), np.empty(_MAX_DEPTH)
+    stack, stack_squares = np.empty(len(nodes), np.uint64), np.empty(len(nodes))
     for q in range(len(queries)):
         stack[0], stack_squares[0], height = 0, 0.0, 1
         while height:

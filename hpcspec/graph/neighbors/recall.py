@@ -50,8 +50,12 @@ class Witnesses:
 
     def places_in(self, found: Lists) -> np.ndarray:
         """Where each true neighbour stands in `found`; one past the end if it is absent."""
-        matches = ids_of(self.truth.keys)[:, :, None] == ids_of(found.keys)[:, None, :]
-        return np.where(matches.any(axis=2), matches.argmax(axis=2), found.keys.shape[1])
+        places = np.empty(self.truth.keys.shape, np.int64)
+        for i, (wanted, listed) in enumerate(zip(self.truth.keys, found.keys, strict=True)):
+            order = np.argsort(listed)
+            nearest = order[np.searchsorted(listed, wanted, sorter=order).clip(max=len(listed) - 1)]
+            places[i] = np.where(listed[nearest] == wanted, nearest, len(listed))
+        return places
 
     def recall(self, keys: np.ndarray, lists: Lists) -> float:
         """The share of neighbours found that are no farther than the true k-th. Collective."""
