@@ -21,7 +21,8 @@ _MESH_LIKE = 0.2
 # replaced by multigrid.
 _WORTHWHILE_ROUND = 1.2
 _LABEL_TOLERANCE = 0.02
-_LABEL_ROUNDS = 30
+_LABEL_ROUNDS = 100
+_FLOAT32_RESIDUAL = 1e-6
 _ROUNDING = 1e-13
 # Residuals this small that have not halved in so many rounds are as small as rounding allows.
 _STALL_LEVEL, _STALL_ROUNDS = 1e-11, 25
@@ -94,6 +95,8 @@ class BlockStage:
             gap = max(1 - values[self.problem.count - 1] / max(values[-1], 1e-30), 1e-4)
             # The narrower the gap, the smaller the share of the error that one round removes.
             error = min(self.subspace.row_error(), self.subspace.row_change(earlier) / gap**0.5)
+            if self.subspace.estimated_residuals().max() < _FLOAT32_RESIDUAL:
+                break  # More rounds in this precision would settle nothing.
         self._steps = None
         return float(error) if error < _LABEL_TOLERANCE else None
 
