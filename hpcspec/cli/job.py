@@ -50,6 +50,8 @@ class Job:
         sizes = {"samples": self.comm.allreduce(data.rows.shape[0])}
         if "edges" not in data.facts:
             sizes["features"] = data.rows.shape[1]
+            if sizes["features"] == sizes["samples"]:
+                self.report.warn(f"{source} is square; if it is a graph, give graph=True")
         self.facts["input"] = {"source": str(source), **sizes, **data.facts}
         self.facts["warnings"] += data.warnings
 

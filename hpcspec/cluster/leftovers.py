@@ -21,10 +21,10 @@ def components_to_keep(components: Components, k: int, n: int) -> int:
         return k
     if not connected:
         raise InputError("the graph has no edges")
-    kept = connected
-    if connected > k:
-        # With too many components, crumbs must not use up the clusters that the bulk needs.
-        kept = max(int((sizes >= _MINOR_SHARE * min(n / k, sizes[0])).sum()), 1)
+    major = max(int((sizes >= _MINOR_SHARE * min(n / k, sizes[0])).sum()), 1)
+    # A few tiny components may be real clusters; many would use up those that the bulk needs.
+    has_room = connected <= k and connected - major <= k / 2
+    kept = connected if has_room else min(major, connected)
     return kept if sizes[:kept].sum() > k or kept == k else min(components.count, k)
 
 

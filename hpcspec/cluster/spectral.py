@@ -120,7 +120,13 @@ class SpectralClustering(ClusterMixin, GraphEstimator):
             return rows, kmeans(report.comm, rows, graph.ids, leverage, k, seed)
 
     def _warn_of_components(self, components: Components, n_kept: int, report: Report) -> None:
+        if components.count in (1, self.n_clusters):
+            return
         if n_kept == components.count:
+            report.warn(
+                f"{components.describe()}, which take as many of the {self.n_clusters} clusters; "
+                f"if they should not, {self._how_to_connect()}"
+            )
             return
         where = "the largest cluster" if self.affinity == "precomputed" else "the nearest cluster"
         report.warn(

@@ -62,15 +62,17 @@ class _Bracket:
     width, so trials are placed on logarithmic scales.
     """
 
-    def __init__(self, wanted: int, whole_width: float, n: int) -> None:
-        self.wanted = wanted
+    def __init__(self, wanted: int, most: float, whole_width: float, n: int) -> None:
+        self.wanted, self.most = wanted, most
         self.short, self.short_count = 0.0, 0.0
         self.enough, self.count = whole_width, float(n)
         self._descents = 0
 
     def is_tight(self, rounding: float) -> bool:
         few_more = self.count <= 1.25 * self.wanted + 2
-        return few_more or self.enough <= max(1.005 * self.short, rounding)
+        # Only a jump that stays in a very narrow bracket is taken for a repeated eigenvalue.
+        ratio = 1 + 1e-7 if self.count > self.most else 1.005
+        return few_more or self.enough <= max(ratio * self.short, rounding)
 
     def trials(self, n_trials: int) -> np.ndarray:
         """Descending widths around the likeliest one."""
@@ -96,14 +98,23 @@ class _Bracket:
 
 
 def _limit_holding(
-    pencil: Pencil, wanted: int, counts_below: Callable[[np.ndarray], np.ndarray], n_trials: int
+    pencil: Pencil,
+    wanted: int,
+    counts_below: Callable[[np.ndarray], np.ndarray],
+    n_trials: int,
+    most: float = np.inf,
 ) -> tuple[float, float]:
-    """An upper limit with at least `wanted` eigenvalues and few more, and their number."""
+    """An upper limit with at least `wanted` eigenvalues and few more, and their number.
+
+    If that number jumps past `most`, the limit is just below the jump.
+    """
     floor, ceiling = pencil.bounds
-    bracket = _Bracket(wanted, ceiling - floor, pencil.n)
+    bracket = _Bracket(wanted, most, ceiling - floor, pencil.n)
     while not bracket.is_tight(pencil.rounding):
         widths = bracket.trials(n_trials)
         bracket.narrow(widths, counts_below(floor + widths + pencil.rounding))
+    if bracket.count > most and bracket.short:
+        return floor + bracket.short, bracket.short_count
     return floor + bracket.enough, bracket.count
 
 
@@ -117,7 +128,9 @@ def exact_interval(resolvent: Resolvent, window: Window) -> Interval:
     pencil, floor = resolvent.pencil, resolvent.pencil.bounds[0]
     if window.count is not None:
         trials = resolvent.grid.n_groups
-        upper, count = _limit_holding(pencil, window.count, resolvent.counts_below, trials)
+        upper, count = _limit_holding(
+            pencil, window.count, resolvent.counts_below, trials, window.most
+        )
         return Interval(floor, upper, int(count))
     ends = np.array([window.lower - pencil.rounding, window.upper + pencil.rounding])
     below, up_to = resolvent.counts_below(ends)

@@ -63,6 +63,8 @@ class Window:
     lower: float = -math.inf
     upper: float = math.inf
     count: int | None = None
+    most: float = math.inf
+    """If the copies of the last counted eigenvalue reach beyond this many, none is wanted."""
 
     def select(self, values: np.ndarray, rounding: float) -> np.ndarray:
         """Which of the ascending `values` are wanted.
@@ -72,7 +74,9 @@ class Window:
         upper = self.upper
         if self.count is not None and self.count < len(values):
             last = values[self.count - 1]
-            upper = last + rounding + _TIE * abs(last)
+            width = rounding + _TIE * abs(last)
+            overflows = (values <= last + width + rounding).sum() > self.most
+            upper = last - width - 2 * rounding if overflows else last + width
         return (values >= self.lower - rounding) & (values <= upper + rounding)
 
 

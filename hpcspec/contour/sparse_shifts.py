@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from mpi4py import MPI
 
-from hpcspec.linalg.petsc import load_petsc, petsc_matrix
+from hpcspec.linalg.petsc import failures_as, load_petsc, petsc_matrix
 from hpcspec.parallel.errors import ConvergenceError, InputError
 from hpcspec.parallel.rows import RowLayout
 
@@ -87,7 +87,8 @@ class _System:
             self.ksp.setType("preonly")
             self.pc.setType(self._direct[1])
             self.pc.setFactorSolverType(self._direct[0])
-        self.ksp.setFromOptions()
+        with failures_as(self.PETSc, InputError, f"PETSc refused the -{self._prefix} options"):
+            self.ksp.setFromOptions()
         self.mumps: Any = None
         """The factor, if MUMPS makes it."""
         if self.pc.getType() in _FACTORISING and self.pc.getFactorSolverType() == "mumps":

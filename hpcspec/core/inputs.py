@@ -120,3 +120,22 @@ def check_rows(
     if fitting:
         _refuse_copies(comm, rows, name)
     return rows, layout
+
+
+def column_names(comm: MPI.Comm, X: Any) -> list[str]:
+    """A data frame's column names, which must agree on all ranks that have them. Collective."""
+    mine = list(getattr(X, "columns", []))
+    named = [names for names in comm.allgather(mine) if any(isinstance(n, str) for n in names)]
+    if any(names != named[0] for names in named):
+        raise InputError("the columns of X have other names, or another order, on some ranks")
+    return named[0] if named else []
+
+
+def check_column_names(comm: MPI.Comm, X: Any, fitted: list[str]) -> None:
+    """Refuse a data frame whose columns are not those that a model was fitted on. Collective."""
+    for place, (given, wanted) in enumerate(zip(column_names(comm, X), fitted, strict=False)):
+        if given != wanted:
+            raise InputError(
+                f"column {place} of X is {given!r}, but the model was fitted with {wanted!r} "
+                "there; pass the same columns in the same order"
+            )

@@ -105,6 +105,6 @@ class Components:
         return self._route.reply(sums[self._component_of_piece])[self._piece]
 
     def describe(self) -> str:
-        shown = ", ".join(f"{size:,}" for size in self.sizes[:8])
+        shown = ", ".join(map(str, self.sizes[:8]))
         more = ", ..." if self.count > min(len(self.sizes), 8) else ""
         return f"the graph has {self.count:,} components (sizes {shown}{more})"

@@ -203,6 +203,10 @@ def _is_adjacency_table(dialect: Dialect) -> bool:
     """Whether the file is a square of numbers, as far as its first rows tell."""
     numeric = dialect.kinds.count("number")
     rows = len(dialect.sample)
+    if numeric == rows == dialect.width == 3 and not _named_ends(dialect):
+        # As edges, a symmetric 3 x 3 table with a zero diagonal would list one pair twice.
+        cells = np.array(dialect.sample)
+        return bool((cells == cells.T).all() and set("".join(cells.diagonal())) <= set("0.,"))
     wide = numeric > 3 and dialect.width - numeric <= 1 and not _named_ends(dialect)
     return wide and (numeric - 1 <= rows <= numeric or numeric > max(rows, 11))
 

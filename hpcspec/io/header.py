@@ -75,7 +75,7 @@ def _numbers_are_names(path: Path, numbers: list[list[str]]) -> bool:
     telling = len(first) > 2 or first == ["0", "1"]
     if (whole and len(first) >= 8) or (unlike and telling):
         return True
-    if len(first) >= 5 or first[:3] == ["0", "1", "2"]:
+    if len(first) >= 5 or first[:3] == ["0", "1", "2"] or (unlike and len(rest) > 3):
         raise undecided(path, first)
     return False
 

@@ -79,6 +79,19 @@ def _fitted_to(comm: MPI.Intracomm, values: np.ndarray, codes: np.ndarray, n: in
     return codes
 
 
+def _doubts_of_first_line(
+    comm: MPI.Comm, values: np.ndarray, codes: np.ndarray, source: Source
+) -> list[str]:
+    first = "".join(all_rows(comm, values[codes[:1]])[:1])
+    uses = comm.allreduce(int((np.char.lower(values) == first.lower())[codes].sum()))
+    if uses > 1 or not first or looks_numeric(first):
+        return []
+    return [
+        f"{source.path}: took the first line, {shown(first)}, for a class of one sample; "
+        "if it is a header, a label is missing"
+    ]
+
+
 def _label_column(dialect: Dialect, ids: int | None, source: Source) -> int:
     others = [column for column in range(dialect.width) if column != ids]
     named = [column for column in others if LABEL_NAMES.fullmatch(dialect.name(column))]
@@ -109,6 +122,8 @@ def _read_text(
             n = comm.allreduce(data.rows.shape[0])
         used, codes = np.unique(_fitted_to(comm, values, codes, n), return_inverse=True)
         values = values[used]
+        if data is not None and not dialect.names:
+            dialect.warnings += _doubts_of_first_line(comm, values, codes, source)
     found = _Listed(as_labels(comm, values, dialect.decimal)[codes], None, dialect.warnings)
     if data is not None and ids is not None:
         values, codes = factorise(comm, chunks[1])

@@ -182,11 +182,15 @@ def _refuse_totals(dialect: Dialect, data: Dataset, layout: RowLayout) -> None:
     comm, texts = layout.comm, [data.ids, *data.labels.values()]
     is_last = layout.n_local > 0 and layout.stop == layout.n
     last = [str(text[-1]) for text in texts if is_last and text is not None]
-    if comm.allreduce(any(cell.lower().rstrip(":") in _TOTALS for cell in last), op=MPI.LOR):
-        sums = reduced(comm, data.rows.sum(axis=0))
-        is_sum = is_last and np.isclose(sums, 2 * data.rows[-1], rtol=1e-3).any()
-        problem = f"{dialect.body.path}: the last row holds totals, not a sample; remove it"
-        raise_together(comm, problem if is_sum else None)
+    is_named = any(cell.lower().rstrip(":") in _TOTALS for cell in last)
+    sums, problem = reduced(comm, data.rows.sum(axis=0)), None
+    if is_last:
+        agree = np.isclose(sums, 2 * data.rows[-1], rtol=1e-3, atol=0)
+        # With no word to say so, it takes too many sums to be chance.
+        is_plain = agree.all() and layout.n > 4 and (np.abs(sums) > 2).sum() >= 2
+        if (is_named and agree.any()) or is_plain:
+            problem = f"{dialect.body.path}: the last row holds totals, not a sample; remove it"
+    raise_together(comm, problem)
 
 
 def read_table(

@@ -52,21 +52,20 @@ def _certified(
     rest = slice(problem.n_null, problem.count)
     pairs = slepc.solve(problem, start, target, max_iter, steered)
     # Ritz values bound eigenvalues from above, so a larger value means a skipped eigenvalue.
-    if steered and (np.sort(pairs.values) > values[rest] + 2 * pairs.residuals.max() + 1e-13).any():
+    if steered and (pairs.values > values[rest] + 2 * pairs.residuals.max() + 1e-13).any():
         report.warn(
             f"SLEPc's {pairs.method} skipped an eigenvalue under the given -eps_ options, "
             "so the solve was repeated without them"
         )
         pairs = slepc.solve(problem, start, target, max_iter, steered=False)
-    order = np.argsort(pairs.values, kind="stable")
     report.facts["eigensolver"].update(
         solver="slepc",
         slepc_type=pairs.method,
         slepc_iterations=pairs.iterations,
-        residuals=[0.0] * problem.n_null + pairs.residuals[order].tolist(),
+        residuals=[0.0] * problem.n_null + pairs.residuals.tolist(),
     )
     values, vectors = values[: problem.count].copy(), start[:, : problem.count].copy()
-    found, vectors[:, rest] = np.maximum(pairs.values[order], 0), pairs.vectors[:, order]
+    found, vectors[:, rest] = np.maximum(pairs.values, 0), pairs.vectors
     # Where the two agree to rounding, the block's sums of differences have more correct digits.
     values[rest] = np.where(np.abs(found - values[rest]) < 1e-14, values[rest], found)
     return values, vectors
@@ -99,10 +98,12 @@ def _solved_by_blocks(
             stage.problem, values, block, target, max_iter, steered, report
         )
     except ConvergenceError as failure:
+        worst = stage.subspace.residuals().max()
+        if steered and worst < target:
+            raise ConvergenceError(f"{failure} under the given -eps_ options") from None
         raise ConvergenceError(
-            f"{failure} (max_iter={max_iter}); residuals of up to "
-            f"{stage.subspace.residuals().max():.1e} went in, and must fall below "
-            f"{target:.1e}. Raise max_iter or tol"
+            f"{failure}; residuals of up to {worst:.1e} went in, and must fall below "
+            f"{target:.1e}. Raise max_iter={max_iter} or tol={tol:g}"
         ) from None
     return Eigenpairs(values, stage.in_given_order(vectors), converged=True)
 

@@ -1,4 +1,4 @@
-"""Weighted inner products of blocks. BLAS is several times slower on shapes this narrow."""
+"""Weighted inner products of blocks. Narrow ones get a kernel, which beats BLAS there."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.simd import LANES, add_scaled, convert, load, scale, store
 
 _SHORT_SUM = 128
+_WIDEST_FOR_KERNEL = 128
 
 
 @kernel
@@ -45,8 +46,13 @@ def gram(
     totals = [np.zeros((left.shape[1], right.shape[1])) for right in rights]
     mass = mass.astype(left.dtype, copy=False)
     for rows in row_chunks(*left.shape):
-        for total, right in zip(totals, rights, strict=True):
-            panels = right[rows].reshape(-1, LANES)
-            _accumulate(left[rows], mass[rows], panels, total.reshape(-1, LANES))
+        if left.shape[1] > _WIDEST_FOR_KERNEL:
+            weighted = (left[rows] * mass[rows, None]).T
+            for total, right in zip(totals, rights, strict=True):
+                total += weighted @ right[rows].astype(left.dtype, copy=False)
+        else:
+            for total, right in zip(totals, rights, strict=True):
+                panels = right[rows].reshape(-1, LANES)
+                _accumulate(left[rows], mass[rows], panels, total.reshape(-1, LANES))
     borders = np.cumsum([right.shape[1] for right in rights[:-1]], dtype=int)
     return np.hsplit(reduced(comm, np.hstack(totals)), borders)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,16 @@ def load_petsc(comm: MPI.Comm) -> tuple[Any, Any]:
             "hpcspec needs a real, double-precision build"
         )
     return PETSc, SLEPc
+
+
+@contextmanager
+def failures_as(PETSc: Any, kind: type[Exception], what: str) -> Iterator[None]:
+    """Turn an error that PETSc raises on all ranks into `kind`, with a message of one line."""
+    try:
+        yield
+    except (PETSc.Error, SystemError) as error:  # slepc4py wraps some errors in a SystemError.
+        reason = str(error.__cause__ or error).strip().splitlines()[-1].split("] ", 1)[-1]
+        raise kind(f"{what}: {reason}") from None
 
 
 def check_index_range(comm: MPI.Comm, n: int, nonzeros_local: int) -> None:

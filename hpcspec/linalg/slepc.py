@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 from mpi4py import MPI
 
 from hpcspec.linalg.assemble import with_unit_diagonal
-from hpcspec.linalg.petsc import load_petsc, petsc_matrix
+from hpcspec.linalg.petsc import failures_as, load_petsc, petsc_matrix
 from hpcspec.linalg.subspace import Problem
 from hpcspec.parallel.errors import ConvergenceError, InputError
 
@@ -23,7 +22,7 @@ _ROWS_PER_COLUMN = 5
 
 @dataclass(frozen=True, eq=False)
 class SlepcPairs:
-    """The wanted pairs after the null vectors, with vectors orthonormal in `Problem.mass`."""
+    """The ascending pairs after the null vectors, orthonormal in `Problem.mass`."""
 
     values: np.ndarray
     vectors: np.ndarray
@@ -47,17 +46,6 @@ def _normalised_laplacian(problem: Problem) -> Any:
     ends = np.repeat(scale, np.diff(graph.indptr)) * graph.halo.extend(scale)[graph.columns]
     rows.data = -rows.data * ends
     return petsc_matrix(with_unit_diagonal(rows, graph.layout), graph.layout)
-
-
-@contextmanager
-def _named_failures(PETSc: Any, steered: bool) -> Iterator[None]:
-    try:
-        yield
-    except (PETSc.Error, SystemError) as error:  # slepc4py wraps some errors in a SystemError.
-        reason = str(error.__cause__ or error).strip().splitlines()[-1].split("] ", 1)[-1]
-        if steered:
-            raise InputError(f"SLEPc refused the -eps_ options: {reason}") from None
-        raise ConvergenceError(f"SLEPc broke down: {reason}") from None
 
 
 def _set_method(comm: MPI.Comm, eps: Any, roomy: bool, steered: bool) -> None:
@@ -99,7 +87,9 @@ def solve(
         eps.setWhichEigenpairs(SLEPc.EPS.Which.SMALLEST_REAL)
         eps.setConvergenceTest(SLEPc.EPS.Conv.ABS)
         eps.setTolerances(target, None if steered else max_iter)
-        with _named_failures(PETSc, steered):
+        failure = InputError if steered else ConvergenceError
+        blame = "SLEPc refused the -eps_ options" if steered else "SLEPc broke down"
+        with failures_as(PETSc, failure, blame):
             eps.setDimensions(count)
             _set_method(problem.comm, eps, matrix.getSize()[0] >= _ROWS_PER_COLUMN * count, steered)
             # Some methods ignore a deflation space; those of the user's choice find the zeros.
@@ -113,10 +103,13 @@ def solve(
         if found < wanted:
             raise ConvergenceError(f"SLEPc converged {found} of {wanted} eigenpairs")
 
-        values, residuals = np.empty(wanted), np.empty(wanted)
-        vectors = np.empty((wanted, len(root)))
-        for i, pair in enumerate(range(n_null - deflated, count - deflated)):
-            values[i] = eps.getEigenpair(pair, columns[0]).real
+        # Options can change the order of the pairs.
+        values = np.array([eps.getEigenvalue(pair).real for pair in range(count - deflated)])
+        order = np.argsort(values, kind="stable")[n_null - deflated :]
+        vectors, residuals = np.empty((wanted, len(root))), np.empty(wanted)
+        for i, pair in enumerate(order.tolist()):
+            eps.getEigenpair(pair, columns[0])
             vectors[i] = columns[0].getArray(readonly=True) / root
             residuals[i] = eps.computeError(pair, SLEPc.EPS.ErrorType.ABSOLUTE)
-        return SlepcPairs(values, vectors.T, residuals, eps.getType(), eps.getIterationNumber())
+        method, iterations = eps.getType(), eps.getIterationNumber()
+        return SlepcPairs(values[order], vectors.T, residuals, method, iterations)

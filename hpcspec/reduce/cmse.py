@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from hpcspec.contour.pencil import Window
 from hpcspec.core.graph_estimator import GraphEstimator
-from hpcspec.core.inputs import check_rows
+from hpcspec.core.inputs import check_column_names, check_rows, column_names
 from hpcspec.core.labels import encode_classes, numeric_targets
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.core.scaling import fit_scaling
@@ -36,6 +36,8 @@ from hpcspec.reduce.targets import Covariances, Targets, class_targets, number_t
 
 _EIGENVECTORS_PER_COMPONENT = 5
 _STATIONARY = 1e-6
+# The embedding has unit variance, and solvers or rank counts move it by far less than this.
+_EQUAL_DISTANCES = 1e-6
 
 
 @dataclass(frozen=True)
@@ -136,11 +138,19 @@ class CMSE(GraphEstimator):
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         with report.stage("check"):
+            if names := column_names(comm, X):
+                self.feature_names_in_ = np.array(names, object)
             X, layout = check_rows(comm, X)
             if self.target == "classes":
                 labels = encode_classes(y, layout, self.unlabelled)
                 job = _Job(X, layout, labels.codes, len(labels.classes), plan, seed, report)
                 self.classes_ = labels.classes
+                n_labelled = comm.allreduce(int((labels.codes >= 0).sum()))
+                if labels.classes.dtype.kind in "if" and job.n_classes > max(n_labelled / 3, 50):
+                    report.warn(
+                        f"{n_labelled:,} labels make {job.n_classes:,} classes; "
+                        "if they are measurements, give target='numeric'"
+                    )
             else:
                 job = _Job(
                     X, layout, numeric_targets(y, layout, self.unlabelled), 0, plan, seed, report
@@ -171,7 +181,9 @@ class CMSE(GraphEstimator):
                 "fitted on (see embedding_ and transduction_). Fit with the new rows included "
                 "and unlabelled, or use pencil='lpp'"
             )
-        X, layout = check_rows(enter(self.comm), X, fitting=False)
+        comm = enter(self.comm)
+        check_column_names(comm, X, list(getattr(self, "feature_names_in_", [])))
+        X, layout = check_rows(comm, X, fitting=False)
         if layout.n and X.shape[1] != self.n_features_in_:
             raise InputError(
                 f"X has {X.shape[1]} features, but CMSE is expecting {self.n_features_in_} "
@@ -215,8 +227,11 @@ class CMSE(GraphEstimator):
             return "laplacian"
         return "lpp" if partly_labelled or self.target == "numeric" else "lfda"
 
-    def _default_count(self, targets: Targets) -> int:
-        return _EIGENVECTORS_PER_COMPONENT * int(self.n_components or targets.whitening.shape[1])
+    def _default_window(self, targets: Targets, n_zeros: int = 0) -> Window:
+        width = int(self.n_components or targets.whitening.shape[1])
+        count = _EIGENVECTORS_PER_COMPONENT * width
+        # Copies of a row repeat one eigenvalue as often as themselves, and say nothing of labels.
+        return Window(count=n_zeros + count, most=n_zeros + 2 * count)
 
     def _fit_linear(self, job: _Job, targets: Targets, name: str) -> Targets:
         layout, comm, report = job.layout, job.layout.comm, job.report
@@ -232,7 +247,7 @@ class CMSE(GraphEstimator):
             else:
                 A1, A2 = lpp_matrices(space.rows, W, layout)
                 pencil = regularised(comm, A1, A2, self.ridge, layout.n, top=2.0)
-        default = Window(count=self._default_count(targets) if targets.n < layout.n else None)
+        default = self._default_window(targets) if targets.n < layout.n else Window()
         pairs = job.plan.solve(pencil, default, job.seed, report)
         with report.stage("procrustes"):
             solution = self._supervise(job, targets, pairs.values, space.projector(pairs.vectors))
@@ -249,7 +264,7 @@ class CMSE(GraphEstimator):
         ids = space.graph.ids
         if space.pencil.n < layout.n:
             targets = job.targets(usable=layout.place(np.ones(len(ids), bool), ids))
-        default = Window(count=self._default_count(targets) + space.components.count)
+        default = self._default_window(targets, space.components.count)
         pairs = job.plan.solve(space.pencil, default, job.seed, report, space.low_end)
         with report.stage("procrustes"):
             U = layout.place(pairs.vectors, ids)
@@ -306,11 +321,8 @@ class CMSE(GraphEstimator):
         if self.n_components is None and job.plan.window is None:
             width = max(min(width, usable), 1)
         if usable < width:
-            advice = (
-                "lower n_components"
-                if job.plan.window is None
-                else "widen it, or lower n_components"
-            )
+            advice = "widen it with n_eigenvalues or interval"
+            advice += ", or lower n_components" if usable else ", or look for extreme outliers"
             raise InputError(
                 f"{width} components are wanted, but the searched part of the spectrum holds "
                 f"{found} eigenvectors, of which {usable} vary over the labelled rows; {advice}"
@@ -372,7 +384,7 @@ class CMSE(GraphEstimator):
             return self._regress(embedded).argmax(axis=1)
         known = self.label_codes_ >= 0
         layout = RowLayout.of(comm, int(known.sum()))
-        _, nearest = nearest_rows(embedded, self.embedding_[known], layout)
+        _, nearest = nearest_rows(embedded, self.embedding_[known], layout, _EQUAL_DISTANCES)
         return layout.fetch(self.label_codes_[known], nearest)
 
     def _transduce(self, job: _Job, labelled: np.ndarray, learnt_from: np.ndarray) -> None:

@@ -56,5 +56,8 @@ class GraphPencil:
             if not wanted[-1]:
                 values, vectors = pairs.values[wanted], pairs.vectors[:, wanted] * self.volume**0.5
                 return Eigenpairs(values, vectors, pencil.residuals(values, vectors))
-            count += count if window.count is None else max(count - window.count, 4)
+            if count <= window.most < np.inf:
+                count = int(window.most) + 1
+            else:
+                count += count if window.count is None else max(count - window.count, 4)
         return None

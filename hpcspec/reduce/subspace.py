@@ -22,6 +22,8 @@ from hpcspec.parallel.report import Report
 _DENSE_ORDER = 600
 # A sparse pencil is solved densely too when this share of its spectrum is wanted.
 _DENSE_SHARE = 1 / 12
+# Up to this order, a low end too long for the graph eigensolver is more than that share.
+_DENSE_FALLBACK_ORDER = 6000
 
 LowEndSolver = Callable[[Window, float, int, Report], Eigenpairs | None]
 
@@ -106,6 +108,9 @@ class SubspacePlan:
         elif solver == "auto" and low_end is not None:
             with report.stage("eigensolve"):
                 solver, pairs = "slepc", low_end(window, self.contour.tol, seed, report)
+                if pairs is None and window.lower <= 0 and pencil.n <= _DENSE_FALLBACK_ORDER:
+                    report.facts.pop("eigensolver", None)
+                    solver, pairs = "dense", dense_eigenpairs(pencil, window)
         if pairs is None:
             report.facts.pop("eigensolver", None)
             solver, pairs = (

@@ -110,9 +110,10 @@ def test_an_isolated_vertex_gets_a_cluster_only_when_the_count_is_exact(k):
         assert ari(np.repeat(range(5), sizes), labels[:-1]) == 1
 
 
-def test_crumbs_do_not_use_up_the_clusters():
-    W, y = graphs.block_model([300] * 3)
-    _, labels = cluster(sp.csr_array(sp.block_diag([W, *[graphs.clique(2)] * 40])), 3)
+@pytest.mark.parametrize("crumbs, k", [(40, 6), (4, 6), (1, 7)])
+def test_many_crumbs_do_not_use_up_the_clusters_but_one_may_have_its_own(crumbs, k):
+    W, y = graphs.block_model([150] * 6)
+    _, labels = cluster(sp.csr_array(sp.block_diag([W, *[graphs.clique(2)] * crumbs])), k)
     assert ari(y, labels[:900]) > 0.98
 
 

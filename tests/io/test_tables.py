@@ -170,3 +170,26 @@ def test_very_long_lines(saved):
 def test_semicolons_in_text_do_not_hide_the_commas(saved):
     rows = read(saved("t.csv", "x,y,tags\n1.5,2,a;b\n3,4,c;d\n5,6,a;d\n"))
     assert gather_rows(rows).tolist() == [[1.5, 2], [3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("a,b\n1.5,2\n3,4\n2,1\n4,4\n10.5,11\n", "last row holds totals"),
+        ("2019,2020\n1.5,2.5\n3.5,4.5\n2.5,1.5\n4.5,4.5\n", "may be column names or data"),
+    ],
+)
+def test_rows_of_numbers_that_are_not_samples(comm, saved, text, message):
+    with pytest.raises(InputError, match=message):
+        load(comm, saved("t.csv", text))
+
+
+def test_a_header_that_may_stand_in_for_a_missing_label_is_named(comm, saved):
+    path, labels = saved("t.csv", "x\n1.5\n2.5\n9.5\n3.5\n"), saved("l.csv", "cls\nA\nA\nB\n")
+    data = load_dataset(comm, locate(comm, path), ReadOptions(), {"y": locate(comm, labels)})
+    assert "if it is a header, a label is missing" in data.warnings[-1]
+
+
+def test_a_three_by_three_adjacency_matrix_is_not_an_edge_list(saved):
+    W = hpcspec.read(saved("m.csv", "0,1,1\n1,0,0\n1,0,0\n"), graph=True)
+    assert gather_rows(W).toarray().tolist() == [[0, 1, 1], [1, 0, 0], [1, 0, 0]]

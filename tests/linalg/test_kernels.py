@@ -49,9 +49,10 @@ def test_the_filter_is_the_scaled_chebyshev_polynomial(comm, rough, tolerance):
 
 
 @pytest.mark.parametrize("left_type", [np.float32, np.float64])
-def test_gram_matrices_of_mixed_precision(comm, left_type):
+@pytest.mark.parametrize("width", [32, 160])
+def test_gram_matrices_of_mixed_precision(comm, left_type, width):
     rng = np.random.default_rng(0)
-    left, mass = rng.random((3001, 32)).astype(left_type), rng.random(3001)
+    left, mass = rng.random((3001, width)).astype(left_type), rng.random(3001)
     rights = [rng.random((3001, 16)), rng.random((3001, 48), np.float32)]
     found = gram(comm, lopsided(left), lopsided(mass), *map(lopsided, rights))
     for product, right in zip(found, rights, strict=True):

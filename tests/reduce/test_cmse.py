@@ -203,3 +203,21 @@ def test_a_pencil_that_cannot_fit_is_refused_before_it_is_formed(monkeypatch):
     monkeypatch.setattr(memory, "memory_per_rank", lambda _: 10**9)
     with pytest.raises(InputError, match="200,000 x 200,000 pencil .* GB"):
         fitted(sp.eye_array(200_000, format="csr"), np.arange(200_000) % 2)
+
+
+class Frame:
+    """As much of a data frame as an estimator sees."""
+
+    def __init__(self, rows, columns):
+        self.rows, self.columns = rows, columns
+
+    def __array__(self, dtype=None, copy=None):
+        return self.rows
+
+
+def test_a_frame_with_its_columns_in_another_order_is_refused():
+    X = local_rows(np.random.default_rng(0).random((40, 2)))
+    model = CMSE().fit(Frame(X, ["a", "b"]), X[:, 0] > 0.5)
+    np.testing.assert_array_equal(model.predict(Frame(X, ["a", "b"])), model.predict(X))
+    with pytest.raises(InputError, match="column 0 of X is 'b'"):
+        model.predict(Frame(X[:, ::-1], ["b", "a"]))

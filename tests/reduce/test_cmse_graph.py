@@ -8,7 +8,8 @@ import scipy.linalg as la
 import scipy.sparse as sp
 from sklearn.datasets import load_digits
 
-from hpcspec import CMSE, gather_rows, local_rows
+from hpcspec import CMSE, InputError, gather_rows, local_rows
+from hpcspec.linalg.petsc import load_petsc
 from tests.contour.pencils import all_shapes, laplacian_pencil, reference
 from tests.helpers import launch, lopsided
 
@@ -113,6 +114,8 @@ import petsc4py
 petsc4py.init(["job", "-log_view", ":" + sys.argv[1]])
 from petsc4py import PETSc
 from mpi4py import MPI
+from hpcspec.linalg.petsc import load_petsc
+from hpcspec import InputError
 from hpcspec import CMSE, local_rows
 
 world = MPI.COMM_WORLD
@@ -148,3 +151,35 @@ def test_many_fits_leak_no_memory_communicator_or_petsc_object(tmp_path):
     ]
     assert len(tallies) == len(kinds)
     assert all(created == destroyed for created, destroyed in tallies)
+
+
+def test_duplicate_rows_do_not_flood_the_default_subspace():
+    X = np.random.default_rng(0).integers(1, 4, (900, 3))
+    y = np.where(np.arange(900) % 7 == 0, X[:, 0], np.nan)
+    models = [
+        CMSE(14, pencil="laplacian", solver=solver).fit(local_rows(X), local_rows(y))
+        for solver in ("auto", "dense", "contour")
+    ]
+    assert len({len(model.eigenvalues_) for model in models}) == 1
+    assert len(models[0].eigenvalues_) <= 2 * 5 * 14 + 27
+
+
+def test_rows_equally_near_two_labels_take_the_first_by_any_solver():
+    y = np.full(48, np.nan)
+    y[[0, 24]] = 0, 1
+    for solver in ("dense", "contour"):
+        model = CMSE(affinity="precomputed", solver=solver).fit(
+            local_rows(cycle(48)), local_rows(y)
+        )
+        assert gather_rows(model.transduction_)[[12, 36]].tolist() == [0, 0]
+
+
+def test_a_mistyped_contour_option_is_bad_input(comm):
+    options, y = load_petsc(comm)[0].Options(), np.arange(48) % 2
+    options["contour_ksp_type"] = "bogus"
+    try:
+        with pytest.raises(InputError, match="refused the -contour_ options.*bogus"):
+            model = CMSE(affinity="precomputed", solver="contour")
+            model.fit(local_rows(cycle(48)), local_rows(y))
+    finally:
+        del options["contour_ksp_type"]

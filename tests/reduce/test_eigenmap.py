@@ -174,7 +174,7 @@ def test_a_small_graph_that_does_not_converge_is_solved_densely():
 def petsc_options(comm):
     options = load_petsc(comm)[0].Options()
     yield options
-    del options["eps_type"]
+    del options["eps_type"], options["eps_largest_real"]
 
 
 @pytest.mark.parametrize("method", ["krylovschur", "lobpcg", "gd", "lapack"])
@@ -187,6 +187,11 @@ def test_petsc_options_steer_slepc_and_lose_no_repeated_eigenvalue(petsc_options
     assert_solves_pencil(W, model.eigenvalues_, U)
     repeated = any("skipped an eigenvalue" in warning for warning in model.report_["warnings"])
     assert repeated or model.report_["eigensolver"]["slepc_type"] == method
+
+
+def test_options_that_ask_for_another_end_of_the_spectrum_change_nothing(petsc_options):
+    petsc_options["eps_largest_real"] = None
+    np.testing.assert_allclose(embed(graphs.cycle(500), 4)[0].eigenvalues_, cycle_values(500)[1:5])
 
 
 def test_an_unknown_slepc_method_is_bad_input(petsc_options):

@@ -11,7 +11,7 @@ from mpi4py import MPI
 
 from hpcspec.graph.neighbors.dense import approximate_neighbours, brute_force, exact_neighbours
 from hpcspec.graph.neighbors.kdtree import KDTree
-from hpcspec.graph.neighbors.lists import MAX_ROWS, ids_of, positions_of, search_all_ranks
+from hpcspec.graph.neighbors.lists import MAX_ROWS, NO_KEY, ids_of, positions_of, search_all_ranks
 from hpcspec.graph.neighbors.recall import input_keys
 from hpcspec.graph.neighbors.sparse import sparse_neighbours
 from hpcspec.graph.neighbors.spatial import spatial_neighbours
@@ -26,6 +26,7 @@ _EXACT_SPARSE_ROWS = 30_000
 _DENSE_ENOUGH = 0.1
 _SAFE_EXPONENT = 60
 _BYTES_PER_EDGE = 40
+_TIED_CANDIDATES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,12 +129,18 @@ def find_neighbours(
 
 
 def nearest_rows(
-    queries: np.ndarray, references: np.ndarray, layout: RowLayout
+    queries: np.ndarray, references: np.ndarray, layout: RowLayout, tie: float = 0.0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each query's distance to the nearest reference row, and that row's number. Collective."""
+    """Each query's distance to the nearest reference row, and that row's number. Collective.
+
+    Distances within `tie` of the least count as equal, and the lowest row number wins.
+    """
     queries = np.ascontiguousarray(queries, np.float64)
     references, keys = np.ascontiguousarray(references, np.float64), input_keys(layout)
     is_large = layout.n > 10_000 and references.shape[1] <= 12
     search = KDTree(references, keys).search if is_large else brute_force(references, keys)
-    lists = search_all_ranks(layout.comm, queries, np.full(len(queries), -1), 1, search)
-    return np.sqrt(lists.squares[:, 0]), ids_of(lists.keys[:, 0])
+    length = _TIED_CANDIDATES if tie else 1
+    lists = search_all_ranks(layout.comm, queries, np.full(len(queries), -1), length, search)
+    distances = np.sqrt(lists.squares)
+    tied = np.where(distances <= distances[:, :1] + tie, lists.keys, NO_KEY)
+    return distances[:, 0], ids_of(tied.min(axis=1))
