@@ -13,7 +13,7 @@ from hpcspec.parallel.halo import Halo
 from hpcspec.parallel.rows import RowLayout, all_sparse_rows
 
 # Rows of a block this far apart are seldom in the cache together.
-_NEAR_POSITIONS = 50_000
+_NEAR_POSITIONS = 8000
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,12 +28,14 @@ _ROUNDING = 1e-13
 _STALL_LEVEL, _STALL_ROUNDS = 1e-11, 25
 
 
-def _reordered(problem: Problem, positions: np.ndarray) -> Problem:
-    """The problem with neighbours close together, which spares both cache misses and messages."""
+def _reordered(subspace: Subspace, positions: np.ndarray) -> Subspace:
+    """The same with neighbours close together, which spares both cache misses and messages."""
+    problem = subspace.problem
     problem.operator.release()
     graph = problem.operator.graph.permuted(positions)
     component = graph.layout.place(problem.component, positions)
-    return replace(problem, operator=Laplacian(graph, graph.degrees), component=component)
+    problem = replace(problem, operator=Laplacian(graph, graph.degrees), component=component)
+    return subspace.moved(problem, graph.layout.place(subspace.block, positions))
 
 
 class BlockStage:
@@ -46,14 +48,19 @@ class BlockStage:
         self._positions: np.ndarray | None = None
         self._steps: Iterator[Subspace] | None = None
         self.subspace = chebyshev.first_round(problem)
+        self._levels: list[int] = []
         if self.subspace.values[-1] < _MESH_LIKE:
             del self.subspace
-            self._hierarchy = Hierarchy(problem)
+            self.subspace = self._multigrid().start()
             if problem.operator.graph.is_scattered():
-                self._positions = self._hierarchy.nested_positions()
-                self.problem = _reordered(problem, self._positions)
-                self._hierarchy = Hierarchy(self.problem)
-            self.subspace = self._hierarchy.start()
+                self._positions, self._hierarchy = self._multigrid().nested_positions(), None
+                self.subspace = _reordered(self.subspace, self._positions)
+                self.problem = self.subspace.problem
+
+    def _multigrid(self) -> Hierarchy:
+        self._hierarchy = self._hierarchy or Hierarchy(self.problem)
+        self._levels = self._hierarchy.sizes
+        return self._hierarchy
 
     def in_given_order(self, rows: np.ndarray) -> np.ndarray:
         """Rows of the working order, returned to where the caller's graph has them."""
@@ -64,20 +71,19 @@ class BlockStage:
     def _preconditioner(self) -> lobpcg.Preconditioner:
         if self.subspace.values[-1] >= _MESH_LIKE:
             return partial(chebyshev.precondition, self.problem)
-        self._hierarchy = self._hierarchy or Hierarchy(self.problem)
-        return self._hierarchy.precondition
+        return self._multigrid().precondition
 
     def _advance(self, wanted_gain: float, dtype: Any) -> None:
         if self._steps is None:
             plan = chebyshev.Plan(self.problem, self.subspace.values, dtype)
             # An early block's Ritz values say little, so an expander gets a second round anyway.
-            is_early = self._hierarchy is None and self._rounds["filter"] < 2
+            is_early = not self._levels and self._rounds["filter"] < 2
             if is_early or plan.rate * plan.longest > _WORTHWHILE_ROUND:
                 self.subspace = chebyshev.next_round(self.subspace, wanted_gain, dtype)
                 self._rounds["filter"] += 1
                 return
             self._steps = lobpcg.iterate(self.subspace, self._preconditioner(), dtype)
-        had_no_hierarchy = self._hierarchy is None
+        had_no_hierarchy = not self._levels
         self.subspace = next(self._steps)
         self._rounds["lobpcg"] += 1
         if had_no_hierarchy and self.subspace.values[-1] < _MESH_LIKE:
@@ -85,7 +91,7 @@ class BlockStage:
 
     def reach_labels(self, max_iter: int) -> float | None:
         """Iterate until the rows are settled enough to cluster; return their error, or None."""
-        error = self.subspace.row_error() if self._hierarchy is None else np.inf
+        error = np.inf if self._levels else self.subspace.row_error()
         for _ in range(min(max_iter, _LABEL_ROUNDS)):
             if error < _LABEL_TOLERANCE:
                 break
@@ -123,4 +129,4 @@ class BlockStage:
         return target
 
     def facts(self) -> dict[str, Any]:
-        return {"rounds": self._rounds, "levels": self._hierarchy.sizes if self._hierarchy else []}
+        return {"rounds": self._rounds, "levels": self._levels}

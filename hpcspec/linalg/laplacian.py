@@ -55,14 +55,22 @@ def _fused_product(
     of_z: np.ndarray,
 ) -> None:
     of_product, of_x, of_y = factors[0], factors[1], factors[2]
-    last = np.uint64(len(columns) - 1)
+    one, last = np.uint64(1), np.uint64(len(columns) - 2)
     for i in range(len(indptr) - 1):
         own = load(x, first + i)
-        total = subtract(own, own)
-        # Summing differences keeps small eigenvalues accurate in low precision.
-        for e in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-            prefetch(x, columns[min(e + np.uint64(_PREFETCH_DISTANCE), last)])
+        total = other = subtract(own, own)
+        e, stop = np.uint64(indptr[i]), np.uint64(indptr[i + 1])
+        # Differences keep small eigenvalues accurate in low precision; two sums run side by side.
+        while e + one < stop:
+            ahead = min(e + np.uint64(_PREFETCH_DISTANCE), last)
+            prefetch(x, columns[ahead])
+            prefetch(x, columns[ahead + one])
             total = add_scaled(total, weights[e], subtract(own, load(x, columns[e])))
+            other = add_scaled(other, weights[e + one], subtract(own, load(x, columns[e + one])))
+            e += one + one
+        if e < stop:
+            total = add_scaled(total, weights[e], subtract(own, load(x, columns[e])))
+        total = add_scaled(total, 1, other)
         total = add_scaled(scale(of_product, total), of_x, own)
         if of_y != 0:
             total = add_scaled(total, of_y, load(y, first + i))

@@ -110,6 +110,8 @@ def solve(
         for i, pair in enumerate(order.tolist()):
             eps.getEigenpair(pair, columns[0])
             vectors[i] = columns[0].getArray(readonly=True) / root
-            residuals[i] = eps.computeError(pair, SLEPc.EPS.ErrorType.ABSOLUTE)
+            residuals[i] = eps.getErrorEstimate(pair)
+            if not deflated:  # Only our own settings make that estimate the residual itself.
+                residuals[i] = eps.computeError(pair, SLEPc.EPS.ErrorType.ABSOLUTE)
         method, iterations = eps.getType(), eps.getIterationNumber()
         return SlepcPairs(values[order], vectors.T, residuals, method, iterations)

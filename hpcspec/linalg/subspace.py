@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -90,6 +91,12 @@ class Subspace:
         wanted = slice(0, problem.count)
         self._rows = problem.test_rows.gather(block)[:, wanted].astype(np.float64)
         self._residual_rows = test_residuals[:, wanted].astype(np.float64)
+
+    def moved(self, problem: Problem, block: np.ndarray) -> Subspace:
+        """The same subspace with its vertices in another order; the test rows go by id."""
+        moved = copy.copy(self)
+        moved.problem, moved.block = problem, block
+        return moved
 
     def row_error(self) -> float:
         """An estimate, from residuals and gaps, of the rows' RMS error relative to their length."""
