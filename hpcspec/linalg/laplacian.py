@@ -69,6 +69,7 @@ def _fused_product(
             other = add_scaled(other, weights[e + one], subtract(own, load(x, columns[e + one])))
             e += one + one
         if e < stop:
+            prefetch(x, columns[min(e + np.uint64(_PREFETCH_DISTANCE), last)])
             total = add_scaled(total, weights[e], subtract(own, load(x, columns[e])))
         total = add_scaled(total, 1, other)
         total = add_scaled(scale(of_product, total), of_x, own)
