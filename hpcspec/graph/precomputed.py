@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from mpi4py import MPI
 
 from hpcspec.linalg.adjacency import Adjacency
-from hpcspec.linalg.assemble import assemble
+from hpcspec.linalg.assemble import entry_rows, transposed
 from hpcspec.parallel.errors import InputError, raise_together
 from hpcspec.parallel.exchange import csr_from_parts, offsets_of, reduced
 from hpcspec.parallel.jit import kernel
@@ -38,16 +38,12 @@ def _survey(
     return loops, balance
 
 
-def _entry_rows(rows: sp.csr_array, layout: RowLayout) -> np.ndarray:
-    return np.repeat(layout.indices(), np.diff(rows.indptr))
-
-
 def _refuse_negative(rows: sp.csr_array, layout: RowLayout, smallest: float) -> None:
     problem = None
     if smallest < 0:
         e = int((rows.data < 0).argmax())
         problem = (
-            f"the affinity at row {_entry_rows(rows, layout)[e]}, column {rows.indices[e]} "
+            f"the affinity at row {entry_rows(rows, layout)[e]}, column {rows.indices[e]} "
             f"(counting from 0) is negative ({rows.data[e]:g}); similarities must be 0 or more"
         )
     raise_together(layout.comm, problem)
@@ -68,7 +64,7 @@ def _refuse_asymmetry(rows: sp.csr_array, mirror: sp.csr_array, layout: RowLayou
 
 
 def _symmetrised(rows: sp.csr_array, layout: RowLayout, rule: str | None) -> sp.csr_array:
-    mirror = assemble(layout, rows.indices, _entry_rows(rows, layout), rows.data)
+    mirror = transposed(rows, layout)
     if rule is None:
         _refuse_asymmetry(rows, mirror, layout)
     if rule == "max":
@@ -103,7 +99,7 @@ def given_graph(
     bits = np.ascontiguousarray(rows.data).view(np.uint64)
     loops, balance = _survey(rows.indptr.astype(np.int64), rows.indices, bits, layout.start)
     if loops or smallest == 0:
-        keep = (rows.data > 0) & (rows.indices != _entry_rows(rows, layout))
+        keep = (rows.data > 0) & (rows.indices != entry_rows(rows, layout))
         indptr = offsets_of(keep)[rows.indptr]
         rows = csr_from_parts(rows.data[keep], rows.indices[keep], indptr, layout.n)
     if symmetrise == "sum" or comm.allreduce(int(balance), op=MPI.SUM) % 2**64:

@@ -8,9 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from hpcspec.io.dataset import Dataset, ReadOptions
-from hpcspec.linalg.assemble import assemble
+from hpcspec.linalg.assemble import assemble, entry_rows, transposed
 from hpcspec.parallel.errors import InputError, raise_together
-from hpcspec.parallel.exchange import index_type, reduced
+from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.rows import RowLayout
 
 
@@ -18,15 +18,11 @@ def _rule(options: ReadOptions) -> Literal["sum", "max"]:
     return "sum" if options.symmetrise == "sum" else "max"
 
 
-def _row_numbers(layout: RowLayout, rows: sp.csr_array) -> np.ndarray:
-    return np.repeat(layout.indices().astype(index_type(layout.n)), np.diff(rows.indptr))
-
-
 def _merge_directions(
     layout: RowLayout, directed: sp.csr_array, listed: int, loops: int, options: ReadOptions
 ) -> Dataset:
     """`directed` has no loops, zeros or repeats; `listed` counts its entries with repeats."""
-    mirrored = assemble(layout, directed.indices, _row_numbers(layout, directed), directed.data)
+    mirrored = transposed(directed, layout)
     merged = directed + mirrored if _rule(options) == "sum" else directed.maximum(mirrored)
     counts = reduced(layout.comm, np.array([listed, loops, directed.nnz, merged.nnz], np.int64))
     listed, loops, arcs, both_ways = counts.tolist()
@@ -78,7 +74,7 @@ def graph_from_rows(
     """`graph_from_edges` for this rank's rows of an adjacency matrix. Collective."""
     require_square((layout.n, *rows.shape[1:]), where)
     directed = sp.csr_array(rows.astype(np.result_type(rows.dtype, np.float32), copy=False))
-    sources, weights = _row_numbers(layout, directed), directed.data
+    sources, weights = entry_rows(directed, layout), directed.data
     problem = None
     if len(weights) and not 0 <= weights.min() <= weights.max() < np.inf:
         first = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))[0]

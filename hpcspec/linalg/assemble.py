@@ -48,6 +48,16 @@ def assemble(
     )
 
 
+def entry_rows(rows: sp.csr_array, layout: RowLayout) -> np.ndarray:
+    """The global row of each stored entry."""
+    return np.repeat(layout.indices().astype(index_type(layout.n)), np.diff(rows.indptr))
+
+
+def transposed(rows: sp.csr_array, layout: RowLayout) -> sp.csr_array:
+    """This rank's rows of the square matrix's transpose. Collective."""
+    return assemble(layout, rows.indices, entry_rows(rows, layout), rows.data)
+
+
 def with_unit_diagonal(rows: sp.csr_array, layout: RowLayout) -> sp.csr_array:
     """This rank's rows of the matrix plus the identity."""
     ones = np.ones(layout.n_local)

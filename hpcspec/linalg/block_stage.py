@@ -42,7 +42,6 @@ class BlockStage:
     """Collective. `problem` and `subspace` may hold the vertices in an order of their own."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
         self._rounds = {"filter": 1, "lobpcg": 0}
         self._hierarchy: Hierarchy | None = None
         self._positions: np.ndarray | None = None
@@ -51,14 +50,17 @@ class BlockStage:
         self._levels: list[int] = []
         if self.subspace.values[-1] < _MESH_LIKE:
             del self.subspace
-            self.subspace = self._multigrid().start()
+            self.subspace = self._multigrid(problem).start()
             if problem.operator.graph.is_scattered():
-                self._positions, self._hierarchy = self._multigrid().nested_positions(), None
+                self._positions, self._hierarchy = self._multigrid(problem).nested_positions(), None
                 self.subspace = _reordered(self.subspace, self._positions)
-                self.problem = self.subspace.problem
 
-    def _multigrid(self) -> Hierarchy:
-        self._hierarchy = self._hierarchy or Hierarchy(self.problem)
+    @property
+    def problem(self) -> Problem:
+        return self.subspace.problem
+
+    def _multigrid(self, problem: Problem) -> Hierarchy:
+        self._hierarchy = self._hierarchy or Hierarchy(problem)
         self._levels = self._hierarchy.sizes
         return self._hierarchy
 
@@ -71,7 +73,7 @@ class BlockStage:
     def _preconditioner(self) -> lobpcg.Preconditioner:
         if self.subspace.values[-1] >= _MESH_LIKE:
             return partial(chebyshev.precondition, self.problem)
-        return self._multigrid().precondition
+        return self._multigrid(self.problem).precondition
 
     def _advance(self, wanted_gain: float, dtype: Any) -> None:
         if self._steps is None:
