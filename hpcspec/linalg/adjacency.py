@@ -46,8 +46,14 @@ class Adjacency:
 
     @cached_property
     def degrees(self) -> np.ndarray:
-        matrix = csr_from_parts(self.weights, self.columns, self.indptr, self.halo.size)
-        return matrix @ np.ones(self.halo.size)
+        return self._local_matrix() @ np.ones(self.halo.size)
+
+    def _local_matrix(self) -> sp.csr_array:
+        return csr_from_parts(self.weights, self.columns, self.indptr, self.halo.size)
+
+    def times(self, vector: np.ndarray) -> np.ndarray:
+        """This rank's rows of W times a vector. Collective."""
+        return self._local_matrix() @ self.halo.extend(vector)
 
     def rows(self, names: np.ndarray | None = None) -> sp.csr_array:
         """CSR rows with global columns, or with vertex i's column called names[i]. Collective."""

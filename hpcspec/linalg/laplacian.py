@@ -47,6 +47,7 @@ def _fused_product(
     indptr: np.ndarray,
     columns: np.ndarray,
     weights: np.ndarray,
+    diagonal: np.ndarray,
     first: int,
     x: np.ndarray,
     y: np.ndarray,
@@ -72,6 +73,8 @@ def _fused_product(
             prefetch(x, columns[min(e + np.uint64(_PREFETCH_DISTANCE), last)])
             total = add_scaled(total, weights[e], subtract(own, load(x, columns[e])))
         total = add_scaled(total, 1, other)
+        if len(diagonal):
+            total = add_scaled(total, diagonal[i], own)
         total = add_scaled(scale(of_product, total), of_x, own)
         if of_y != 0:
             total = add_scaled(total, of_y, load(y, first + i))
@@ -98,15 +101,18 @@ def column_panels(width: int, lanes: int = LANES) -> Iterator[slice]:
 
 
 class Laplacian:
-    """A = diag(mass)^-1 (D - W). With mass >= D its eigenvalues lie in [0, UPPER_BOUND]."""
+    """A = M^-1 (D - W) for M = diag(mass). With M >= D its eigenvalues lie in [0, UPPER_BOUND].
+
+    If `regularised`, A = M^-1 (M - W). That has no null vectors, and the same holds for M >= +-W.
+    """
 
     UPPER_BOUND = 2.0
 
-    def __init__(self, graph: Adjacency, mass: np.ndarray) -> None:
-        self.graph, self.mass = graph, mass
+    def __init__(self, graph: Adjacency, mass: np.ndarray, regularised: bool = False) -> None:
+        self.graph, self.mass, self.regularised = graph, mass, regularised
         self.comm = graph.layout.comm
         self.own = graph.halo.own
-        self._weights: dict[np.dtype, np.ndarray] = {}
+        self._entries: dict[np.dtype, tuple[np.ndarray, np.ndarray]] = {}
         self._panels: dict[tuple[int, int], np.ndarray] = {}
 
     @cached_property
@@ -125,13 +131,16 @@ class Laplacian:
     def release(self) -> None:
         """Free the work memory."""
         self._panels.clear()
-        self._weights.clear()
+        self._entries.clear()
 
-    def _scaled_weights(self, dtype: np.dtype) -> np.ndarray:
-        if dtype not in self._weights:
-            self._weights[dtype] = np.empty(len(self.graph.weights), dtype)
-            _divide_rows(self.graph.indptr, self.graph.weights, self.mass, self._weights[dtype])
-        return self._weights[dtype]
+    def _scaled_entries(self, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """The weights of A's differences, and what its diagonal has beyond them, if anything."""
+        if dtype not in self._entries:
+            weights = np.empty(len(self.graph.weights), dtype)
+            _divide_rows(self.graph.indptr, self.graph.weights, self.mass, weights)
+            diagonal = 1 - self.graph.degrees / self.mass if self.regularised else np.empty(0)
+            self._entries[dtype] = weights, diagonal.astype(dtype)
+        return self._entries[dtype]
 
     def step(
         self,
@@ -146,12 +155,13 @@ class Laplacian:
         """y <- of_product A x + of_x x + of_y y + z diag(of_z), for panels. Collective."""
         graph = self.graph
         graph.halo.update(x)
-        weights = self._scaled_weights(np.result_type(x.dtype, np.float32))
+        weights, diagonal = self._scaled_entries(np.result_type(x.dtype, np.float32))
         factors = np.array([of_product, of_x, of_y], weights.dtype)
         z, z_factors = x[:0] if z is None else z, np.full((1, x.shape[1]), of_z, x.dtype)
         _fused_product(
-            graph.indptr, graph.columns, weights, self.own.start, x, y, z, factors, z_factors
-        )
+            graph.indptr, graph.columns, weights, diagonal, self.own.start, x, y, z, factors,
+            z_factors,
+        )  # fmt: skip
 
     def apply(self, block: np.ndarray, out: np.ndarray) -> np.ndarray:
         """out <- A block. Collective."""
