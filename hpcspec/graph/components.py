@@ -81,6 +81,7 @@ class Components:
 
         sizes = self._at_heads(np.add, np.ones(layout.n_local, np.int64), 0)
         first_ids = self._at_heads(np.minimum, graph.ids, np.iinfo(np.int64).max)
+        self._first_ids = first_ids
         table = np.column_stack([sizes, first_ids, names])
         table = all_rows(layout.comm, table[np.lexsort((first_ids, -sizes))[:listed]])
         table = table[np.lexsort((table[:, 1], -table[:, 0]))[:listed]]
@@ -101,8 +102,14 @@ class Components:
 
     def totals(self, values: np.ndarray) -> np.ndarray:
         """For each vertex, the sum of `values` over its component. Collective."""
-        sums = self._at_heads(np.add, values, 0)
-        return self._route.reply(sums[self._component_of_piece])[self._piece]
+        return self._at_vertices(self._at_heads(np.add, values, 0))
+
+    def first_ids(self) -> np.ndarray:
+        """For each vertex, the lowest id in its component. Collective."""
+        return self._at_vertices(self._first_ids)
+
+    def _at_vertices(self, at_heads: np.ndarray) -> np.ndarray:
+        return self._route.reply(at_heads[self._component_of_piece])[self._piece]
 
     def describe(self) -> str:
         shown = ", ".join(map(str, self.sizes[:8]))

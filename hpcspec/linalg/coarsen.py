@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcspec.linalg.adjacency import Adjacency
-from hpcspec.linalg.assemble import assemble
-from hpcspec.parallel.grouping import order_by_group
+from hpcspec.parallel.exchange import Route, csr_from_parts, index_type
 from hpcspec.parallel.halo import Halo
 from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.random import row_hashes
@@ -50,32 +49,87 @@ def _first_strong_neighbours(
 
 
 @kernel
-def _contract(
+def _merge_rows(
     indptr: np.ndarray,
     columns: np.ndarray,
     weights: np.ndarray,
-    first: int,
-    group: np.ndarray,
-    members: np.ndarray,
-    out_pairs: np.ndarray,
+    row_group: np.ndarray,
+    column_group: np.ndarray,
+    out_indptr: np.ndarray,
+    out_columns: np.ndarray,
     out_weights: np.ndarray,
-    slot: np.ndarray,
-) -> int:
-    """Sum the edges between each pair of groups; `members` lists the vertices group by group."""
-    count, row_start, row = 0, 0, -1
-    for i in members:
-        if group[first + i] != row:
-            row, row_start = group[first + i], count
-        for e in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-            other = group[np.uint32(columns[e])]
-            if other == row:
-                continue
-            if slot[other] < row_start:
-                slot[other] = count
-                out_pairs[count, 0], out_pairs[count, 1], out_weights[count] = row, other, 0.0
-                count += 1
-            out_weights[slot[other]] += weights[e]
-    return count
+    last_member: np.ndarray,
+    earlier_member: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    for i in range(len(row_group)):
+        earlier_member[i], last_member[row_group[i]] = last_member[row_group[i]], i
+    start = np.uint64(0)
+    for group in range(len(last_member)):
+        stop, i = start, last_member[group]
+        sums[group] = 1.0  # A group that seems listed already gets no edge to itself.
+        while i >= 0:
+            for e in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+                other = np.uint32(column_group[np.uint32(columns[e])])
+                out_columns[stop] = other
+                stop += np.uint64(sums[other] == 0)
+                sums[other] += weights[e]
+            i = earlier_member[i]
+        for e in range(start, stop):
+            other = np.uint32(out_columns[e])
+            out_weights[e], sums[other] = sums[other], 0.0
+        sums[group], out_indptr[group + 1], start = 0.0, stop, stop
+
+
+def _merged(
+    rows: tuple[np.ndarray, np.ndarray, np.ndarray],
+    row_group: np.ndarray,
+    column_group: np.ndarray,
+    n_groups: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The (indptr, columns, weights) between groups, from those of `rows`."""
+    indptr = np.zeros(n_groups + 1, np.int64)
+    columns, weights = np.empty(len(rows[1]) + 1, column_group.dtype), np.empty(len(rows[1]))
+    _merge_rows(
+        *rows, row_group, column_group, indptr, columns, weights,
+        np.full(n_groups, -1), np.empty(len(row_group), np.int64), np.zeros(n_groups),
+    )  # fmt: skip
+    return indptr, columns[: indptr[-1]], weights[: indptr[-1]]
+
+
+def contract(
+    graph: Adjacency, mass: np.ndarray, group: np.ndarray, layout: RowLayout, ids: np.ndarray
+) -> Coarsening:
+    """The graph of groups, with its columns in no order. Collective.
+
+    `group` holds each extended vertex's row in `layout`, and `ids` those of this rank's groups.
+    """
+    comm, seen = layout.comm, Halo(layout, group)
+    own = seen.columns[graph.halo.own]
+    membership = seen.with_columns(own)
+    masses = seen.accumulate(np.bincount(own, mass, seen.size).astype(np.float64, copy=False))
+    edges = (graph.indptr, graph.columns, graph.weights)
+    indptr, columns, weights = _merged(edges, own, seen.columns, seen.size)
+    if comm.size == 1:
+        return Coarsening(
+            Adjacency(seen.with_columns(columns), indptr, weights, ids), masses, membership
+        )
+
+    # Each rank has summed its own members' edges; a group's owner adds up these parts.
+    names, filled = seen.indices.astype(index_type(layout.n)), np.flatnonzero(np.diff(indptr))
+    route = Route(comm, layout.owners(names[filled]))
+    parts = csr_from_parts(weights, names[columns], np.append(0, indptr[filled + 1]), layout.n)
+    del columns, weights
+    parts = route.send_sparse(parts)
+    halo = Halo(layout, parts.indices)
+    kind = halo.columns.dtype
+    rows = (route.send(names[filled]) - layout.start + halo.own.start).astype(kind)
+    edges = (parts.indptr.astype(np.int64), halo.columns, parts.data)
+    indptr, columns, weights = _merged(edges, rows, np.arange(halo.size, dtype=kind), halo.size)
+    indptr = indptr[halo.own.start : halo.own.stop + 1]
+    return Coarsening(
+        Adjacency(halo.with_columns(columns), indptr, weights, ids), masses, membership
+    )
 
 
 def _parents(graph: Adjacency, loose: np.ndarray, seed: int) -> np.ndarray:
@@ -109,6 +163,13 @@ def _aggregates(graph: Adjacency, parent: np.ndarray) -> tuple[np.ndarray, np.nd
     return tree, is_root, layout
 
 
+def _with_sorted_columns(graph: Adjacency) -> Adjacency:
+    rows = csr_from_parts(graph.weights.copy(), graph.columns.copy(), graph.indptr, graph.halo.size)
+    rows.sort_indices()
+    columns = rows.indices.astype(graph.columns.dtype, copy=False)
+    return Adjacency(graph.halo.with_columns(columns), graph.indptr, rows.data, graph.ids)
+
+
 def attachment(graph: Adjacency, mass: np.ndarray) -> float:
     """Total degree over total mass: the typical energy of a single vertex. Collective."""
     comm = graph.layout.comm
@@ -122,19 +183,6 @@ def coarsen(graph: Adjacency, mass: np.ndarray, seed: int) -> Coarsening:
     if layout.n > 0.7 * graph.layout.n:
         tree, is_root, layout = _aggregates(graph, _parents(graph, np.zeros_like(loose), seed))
 
-    seen = Halo(layout, tree)
-    own = graph.halo.own
-    members = order_by_group(seen.columns[own], seen.size)
-    pairs = np.empty((len(graph.weights), 2), np.int32)
-    weights = np.empty(len(graph.weights))
-    count = _contract(
-        graph.indptr, graph.columns, graph.weights, own.start, seen.columns, members,
-        pairs, weights, np.full(seen.size, -1),
-    )  # fmt: skip
-    ends = seen.indices[pairs[:count]]
-    rows = assemble(layout, ends[:, 0], ends[:, 1], weights[:count])
-
-    membership = Halo(layout, tree[own])
-    masses = np.bincount(membership.columns, mass, membership.size).astype(np.float64)
-    coarse = Adjacency.from_rows(rows, layout, graph.ids[is_root])
-    return Coarsening(coarse, membership.accumulate(masses), membership)
+    coarse = contract(graph, mass, tree, layout, graph.ids[is_root])
+    membership = Halo(layout, tree[graph.halo.own])  # Without the neighbours' aggregates.
+    return Coarsening(_with_sorted_columns(coarse.graph), coarse.mass, membership)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 
 from hpcspec.parallel.exchange import Route, index_type, offsets_of, transfer
@@ -102,6 +104,12 @@ class Halo:
         _rank_among_marked(columns, words, places)
         return places
 
+    def with_columns(self, columns: np.ndarray) -> Halo:
+        """The same plan for other `columns`, which are positions among the extended rows."""
+        halo = copy.copy(self)
+        halo.columns = columns
+        return halo
+
     def update(self, extended: np.ndarray) -> None:
         """Refresh the ghost rows of `extended` from their owners."""
         own = extended[self.own]
@@ -118,11 +126,11 @@ class Halo:
         self.update(extended)
         return extended
 
-    def accumulate(self, extended: np.ndarray) -> np.ndarray:
+    def accumulate(self, extended: np.ndarray, combine: np.ufunc = np.add) -> np.ndarray:
         """Add the ghost rows of `extended` to their owners' rows; return this rank's own."""
         own = extended[self.own]
         receives = [(rank, np.empty_like(own[rows])) for rank, rows in self._outgoing]
         transfer(self.layout.comm, [(r, extended[run]) for r, run in self._incoming], receives)
         for (_, rows), (_, part) in zip(self._outgoing, receives, strict=True):
-            own[rows] += part
+            own[rows] = combine(own[rows], part, out=part)
         return own
