@@ -1,0 +1,157 @@
+"""Block products with the modularity matrix M = W - resolution d d^T / vol, never formed."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+import scipy.linalg as la
+
+from hpcspec.linalg.adjacency import Adjacency
+from hpcspec.linalg.laplacian import _PREFETCH_DISTANCE, Laplacian
+from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.jit import kernel
+from hpcspec.parallel.random import substream, uniform
+from hpcspec.parallel.simd import (
+    LANES,
+    add_product,
+    add_scaled,
+    convert,
+    load,
+    prefetch,
+    scale,
+    store,
+)
+
+_LANCZOS_STEPS = 16
+# An eigenvalue further out than this share of the spread would have shown in so many steps.
+_MARGIN = 0.08
+
+
+@kernel
+def _overlaps(basis: np.ndarray, x: np.ndarray, totals: np.ndarray) -> None:
+    """totals <- basis^T x in float64, so that the order of the sum is lost in float32 rounding."""
+    for start in range(0, len(x), 256):
+        for j in range(len(basis)):
+            total = load(totals, j)
+            for i in range(np.uint64(start), np.uint64(min(start + 256, len(x)))):
+                total = add_scaled(total, basis[j, i], convert(load(x, i), totals))
+            store(totals, j, total)
+
+
+@kernel
+def _sparse_plus_low_rank(
+    indptr: np.ndarray, columns: np.ndarray, weights: np.ndarray, basis: np.ndarray,
+    of_basis: np.ndarray, first: int, x: np.ndarray, y: np.ndarray, z: np.ndarray,
+    factors: np.ndarray, of_z: np.ndarray,
+) -> None:  # fmt: skip
+    of_sum, of_x, of_y = factors[0], factors[1], factors[2]
+    one, ahead, last = np.uint64(1), np.uint64(_PREFETCH_DISTANCE), np.uint64(len(columns) - 2)
+    for i in range(len(indptr) - 1):
+        total = other = scale(0, load(of_z, 0))
+        e, stop = np.uint64(indptr[i]), np.uint64(indptr[i + 1])
+        while e + one < stop:
+            prefetch(x, columns[min(e + ahead, last)])
+            prefetch(x, columns[min(e + ahead, last) + one])
+            total = add_scaled(total, weights[e], load(x, np.uint64(columns[e])))
+            other = add_scaled(other, weights[e + one], load(x, np.uint64(columns[e + one])))
+            e += one + one
+        if e < stop:
+            prefetch(x, columns[min(e + ahead, last)])
+            total = add_scaled(total, weights[e], load(x, np.uint64(columns[e])))
+        rest = scale(of_x, load(x, first + i))
+        for j in range(len(basis)):
+            rest = add_scaled(rest, basis[j, i], load(of_basis, j))
+        if of_y != 0:
+            rest = add_scaled(rest, of_y, load(y, first + i))
+        if len(z):
+            rest = add_product(rest, load(of_z, 0), load(z, first + i))
+        store(y, first + i, add_scaled(rest, of_sum, add_scaled(total, 1, other)))
+
+
+def _spectrum_bounds(graph: Adjacency, spike: np.ndarray, seed: int) -> tuple[float, float]:
+    """Bounds on the eigenvalues of W - spike spike^T, from a few Lanczos steps. Collective."""
+    comm, steps = graph.layout.comm, min(_LANCZOS_STEPS, graph.layout.n)
+    unit = comm.allreduce(graph.degrees.sum()) / graph.layout.n
+    basis, projected = np.empty((steps, len(spike))), np.zeros((steps, steps))
+    vector = uniform(substream(seed, "bounds"), graph.ids, 1)[:, 0] - 0.5
+    length = comm.allreduce(vector @ vector) ** 0.5
+    for j in range(steps):
+        vector = np.divide(vector, length, out=basis[j])
+        vector = (graph.times(vector) - spike * comm.allreduce(spike @ vector)) / unit
+        projected[j, : j + 1] = reduced(comm, basis[: j + 1] @ vector)
+        vector -= projected[j, : j + 1] @ basis[: j + 1]
+        length = comm.allreduce(vector @ vector) ** 0.5
+        if length < 1e-6 * abs(projected).max():  # Every distinct eigenvalue has been seen.
+            break
+    values = la.eigvalsh(projected[: j + 1, : j + 1])
+    margin = _MARGIN * (values[-1] - values[0])
+    # Coarse steps hide the rounding that depends on the number of ranks.
+    grain = 2.0 ** np.floor(np.log2(margin / 7))
+    lowest, highest = np.round(np.array([values[0] - margin, values[-1] + margin]) / grain + 0.3)
+    return comm.bcast((float(lowest * grain * unit), float(highest * grain * unit)))
+
+
+class ModularityOperator(Laplacian):
+    """A = (top I - M) / radius, whose eigenvalues lie in [0, 2] as a Laplacian's do.
+
+    So M's largest eigenvalues are A's lowest, and the Laplacian's filters serve. Collective.
+    """
+
+    def __init__(self, graph: Adjacency, resolution: float, seed: int) -> None:
+        volume = graph.layout.comm.allreduce(graph.degrees.sum())
+        spike = graph.degrees * (resolution**0.5 / volume**0.5)
+        bottom, self.top = _spectrum_bounds(graph, spike, seed)
+        self.radius = (self.top - bottom) / 2
+        super().__init__(graph, np.full(len(spike), self.radius))
+        self.spike = spike / self.radius**0.5
+        """A = top / radius I - W / radius + spike spike^T."""
+        self._lowest = 0.0
+        self._set_low_rank(self.spike[None], np.ones(1))
+
+    def _set_low_rank(self, basis: np.ndarray, gains: np.ndarray) -> None:
+        self._bases = {
+            np.dtype(dtype): np.ascontiguousarray(basis, dtype)
+            for dtype in (np.float32, np.float64)
+        }
+        self._gains = gains
+
+    def modularity_values(self, values: Any) -> Any:
+        """M's eigenvalues for those of A."""
+        return self.top - self.radius * values
+
+    def own_values(self, values: Any) -> Any:
+        """A's eigenvalues for those of M."""
+        return (self.top - values) / self.radius
+
+    def zoomed(self, lowest: float, vectors: np.ndarray, lifts: np.ndarray) -> ModularityOperator:
+        """A + vectors diag(lifts) vectors^T, mapped from [lowest, 2] onto [0, 2]."""
+        zoomed = copy.copy(self)
+        zoomed._lowest = lowest
+        if len(lifts):
+            zoomed._set_low_rank(np.vstack([self.spike, vectors.T]), np.r_[1, lifts])
+        return zoomed
+
+    def step(
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        of_product: float = 1.0,
+        of_x: float = 0.0,
+        of_y: float = 0.0,
+        of_z: float | np.ndarray = 0.0,
+        z: np.ndarray | None = None,
+    ) -> None:
+        graph, basis = self.graph, self._bases[x.dtype]
+        of_product *= 2 / (2 - self._lowest)
+        of_x += of_product * (self.top / self.radius - self._lowest)
+        overlaps = np.zeros((len(basis), LANES))
+        _overlaps(basis, x[self.own], overlaps)
+        of_basis = reduced(self.comm, overlaps) * (of_product * self._gains[:, None])
+        graph.halo.update(x)
+        _sparse_plus_low_rank(
+            graph.indptr, graph.columns, self._scaled_entries(x.dtype)[0], basis,
+            of_basis.astype(x.dtype), self.own.start, x, y, x[:0] if z is None else z,
+            np.array([-of_product, of_x, of_y], x.dtype), np.full((1, LANES), of_z, x.dtype),
+        )  # fmt: skip

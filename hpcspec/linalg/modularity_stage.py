@@ -1,0 +1,109 @@
+"""The fast stage in front of SLEPc for the modularity matrix: a Chebyshev filter with deflation.
+
+Unlike a normalised Laplacian, M has eigenvalues of very different sizes. A filter long enough for
+the last wanted one would drown it in the first, so those that have converged are moved away.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from hpcspec.linalg.chebyshev import filter_block, respond
+from hpcspec.linalg.laplacian import column_panels
+from hpcspec.linalg.modularity_operator import ModularityOperator
+from hpcspec.linalg.subspace import Problem
+from hpcspec.parallel.simd import LANES
+
+_FIRST_DEGREE = 8
+_LONGEST = 4096
+# Beyond this degree a filter tells apart eigenvalues that are equal in float32.
+_LONGEST_IN_FLOAT32 = 1024
+# As powers of e: the least that a round should gain, and the most that one direction may.
+_LEAST_GAIN, _MOST_GAIN = 3.0, 11.0
+_SMALLEST_GAP = 1e-4
+_ROUNDING = 1e-13
+
+
+def _rate(edge: float, value: float) -> float:
+    """The power of e by which each product lifts `value` above the range from `edge` to 2."""
+    return math.acosh(max((2 + edge - 2 * value) / (2 - edge), 1)) + 1e-12
+
+
+class ModularityStage:
+    """Improves a block of Ritz vectors for the operator's lowest pairs. Collective."""
+
+    def __init__(self, problem: Problem, operator: ModularityOperator) -> None:
+        self.problem, self.operator = problem, operator
+        self.rounds, self.products, self._patience = 1, 0, 2 * _FIRST_DEGREE
+        block = np.empty((len(problem.mass), problem.width), np.float32)
+        problem.randomise(block, "start")
+        # M has trace near 0, so its lower half is seldom wanted.
+        edge = min(max(operator.own_values(operator.top / 3), 0.05), 1.0)
+        filter_block(operator, block, edge, min(_FIRST_DEGREE, int(6 / _rate(edge, 0))))
+        self.block = block.astype(np.float64)
+        self._misfits = block
+        self._rayleigh_ritz()
+
+    def _rayleigh_ritz(self) -> None:
+        self.values = self.problem.rayleigh_ritz(self.block).values
+        self.residuals = self.operator.residuals(self.block, self.values, self._misfits)
+
+    def converge(self, tol: float, max_iter: int) -> float:
+        """Iterate until the wanted subspace is off by about `tol`; return the residual for that."""
+        count = self.problem.count
+        for left in range(max_iter, -1, -1):
+            gap = max(self.values[-1] - self.values[count - 1], _SMALLEST_GAP)
+            target = max(tol * gap, _ROUNDING)
+            worst = self.residuals[:count].max()
+            if worst < 0.8 * target or not left:
+                break
+            degree, expected = self._filter(0.8 * target)
+            self._rayleigh_ritz()
+            self.rounds += 1
+            gained = math.log(worst / max(self.residuals[:count].max(), 1e-300))
+            # A gain of just the least means copies up to the block's end, where length is no help.
+            is_short = 1.01 * _LEAST_GAIN < expected < _MOST_GAIN or gained < _LEAST_GAIN / 2
+            if degree == self._patience and is_short:
+                self._patience = min(2 * degree, _LONGEST)
+        return target
+
+    def _edge(self, degree: int) -> float:
+        """The last Ritz value, moved up if the wanted ones would not stand out from there."""
+        stretch = math.cosh(_LEAST_GAIN / degree)
+        clear = 2 * (self.values[self.problem.count - 1] + stretch - 1) / (stretch + 1)
+        return min(max(self.values[-1], clear), 1.99)
+
+    def _degree(self, first_open: int, target: float) -> int:
+        """Enough to finish, unless the first unconverged vector would swamp the later ones."""
+        count = self.problem.count
+        last, lowest = self.values[count - 1], self.values[first_open] - self.residuals[first_open]
+        edge = self._edge(self._patience)
+        wanted = zip(self.values[:count], self.residuals[:count], strict=True)
+        enough = max(math.log(max(4 * r / target, 1)) / _rate(edge, value) for value, r in wanted)
+        lead = _rate(edge, lowest) - _rate(edge, last) / 2
+        return max(min(self._patience, math.ceil(enough), int(_MOST_GAIN / lead)), 2)
+
+    def _filter(self, target: float) -> tuple[int, float]:
+        """One round. Returns its degree, and the gain that it should bring the last wanted pair."""
+        values = self.values
+        first_open = int((self.residuals >= target).argmax())
+        degree = self._degree(first_open, target)
+        edge = self._edge(self._patience)
+        moved = sum(degree * _rate(edge, value) > _MOST_GAIN for value in values[:first_open])
+        lowest = values[moved] - self.residuals[moved]
+        lifts = (edge + 2) / 2 - values[:moved]
+        operator = self.operator.zoomed(lowest, self.block[:, :moved], lifts)
+        stretch = 2 / (2 - lowest)
+        shifts = stretch * (np.minimum(values, edge).clip(lowest) - lowest)
+
+        dtype = np.float32 if degree <= _LONGEST_IN_FLOAT32 else np.float64
+        x, y, z = (operator.panel(number, dtype) for number in range(3))
+        self._misfits[:, :moved] = 0
+        for columns in list(column_panels(len(values)))[first_open // LANES :]:
+            np.multiply(self._misfits[:, columns], stretch, out=z[operator.own])
+            x, y = respond(operator, x, y, stretch * (edge - lowest), degree, z, shifts[columns])
+            self.block[:, columns] -= x[operator.own]
+            self.products += degree
+        return degree, degree * _rate(edge, values[self.problem.count - 1])
