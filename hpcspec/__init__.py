@@ -12,10 +12,15 @@ _EXPORTS = {
     "DataWarning": "hpcspec.parallel.errors",
     "InputError": "hpcspec.parallel.errors",
     "LaplacianEigenmap": "hpcspec.reduce.eigenmap",
+    "ModularityClustering": "hpcspec.cluster.modularity",
+    "ModularityEmbedding": "hpcspec.reduce.modularity",
     "SpectralClustering": "hpcspec.cluster.spectral",
+    "SubgraphAnomalies": "hpcspec.cluster.anomalies",
     "gather_rows": "hpcspec.parallel.rows",
+    "load": "hpcspec.core.saving",
     "local_rows": "hpcspec.parallel.rows",
     "read": "hpcspec.io",
+    "save": "hpcspec.core.saving",
 }
 __all__ = sorted(_EXPORTS)
 

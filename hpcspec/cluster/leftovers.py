@@ -14,18 +14,24 @@ from hpcspec.parallel.rows import Matrix, RowLayout
 _MINOR_SHARE = 0.05
 
 
-def components_to_keep(components: Components, k: int, n: int) -> int:
-    """How many of the largest components the k clusters are drawn from."""
-    sizes, connected = components.sizes[:k], components.count - components.isolated
-    if components.count == k:
-        return k
+def major_components(components: Components, k: int, n: int) -> int:
+    """How many components with an edge are of some size beside a k-th of the graph."""
+    connected = components.count - components.isolated
     if not connected:
         raise InputError("the graph has no edges")
-    major = max(int((sizes >= _MINOR_SHARE * min(n / k, sizes[0])).sum()), 1)
+    sizes = components.sizes[:connected]
+    return int((sizes >= _MINOR_SHARE * min(n / k, sizes[0])).sum())
+
+
+def components_to_keep(components: Components, k: int, n: int, spare_minor: bool) -> int:
+    """How many of the largest components the k clusters are drawn from."""
+    if components.count == k and spare_minor:
+        return k
+    connected = components.count - components.isolated
+    major = min(major_components(components, k, n), k)
     # A few tiny components may be real clusters; many would use up those that the bulk needs.
-    has_room = connected <= k and connected - major <= k / 2
-    kept = connected if has_room else min(major, connected)
-    return kept if sizes[:kept].sum() > k or kept == k else min(components.count, k)
+    kept = connected if spare_minor and connected <= k and connected - major <= k / 2 else major
+    return kept if components.sizes[:kept].sum() > k or kept == k else min(components.count, k)
 
 
 def _distances_to_means(X: Matrix, labels: np.ndarray, k: int, layout: RowLayout) -> np.ndarray:
@@ -50,12 +56,15 @@ def adopt_leftovers(
     graph: Adjacency,
     components: Components,
 ) -> None:
-    """Give each component labelled -1 to the nearest cluster, or else the largest. Collective."""
+    """Give each component labelled -1 to the nearest cluster, or else the largest. Collective.
+
+    `labels` are in the graph's order, and `features` in `layout`'s.
+    """
     left = labels < 0
     if features is None:
         labels[left] = reduced(layout.comm, np.bincount(labels[~left], minlength=k)).argmax()
         return
-    distances = np.zeros((len(labels), k))
-    distances[left] = _distances_to_means(features, labels, k, layout)
-    nearest = components.totals(layout.fetch(distances, graph.ids)).argmin(axis=1)
-    labels[left] = layout.place(nearest, graph.ids)[left]
+    placed = layout.place(labels, graph.ids)
+    distances = np.zeros((len(placed), k))
+    distances[placed < 0] = _distances_to_means(features, placed, k, layout)
+    labels[left] = components.totals(layout.fetch(distances, graph.ids)).argmin(axis=1)[left]

@@ -2,47 +2,58 @@
 
 from __future__ import annotations
 
+import numbers
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
 from sklearn.base import ClusterMixin
 
-from hpcspec.cluster.leftovers import adopt_leftovers, components_to_keep
+from hpcspec.cluster.assign import METHODS
+from hpcspec.cluster.gaps import MOST_CLUSTERS
+from hpcspec.cluster.partitioner import Partition, Partitioner, Settings
+from hpcspec.cluster.regularisation import Attempt, attempt, best_attempt
 from hpcspec.core.graph_estimator import GraphEstimator
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.graph.components import Components
-from hpcspec.linalg.adjacency import Adjacency
-from hpcspec.linalg.eigensolver import lowest_eigenpairs
-from hpcspec.linalg.kmeans import kmeans, number_by_first_row
-from hpcspec.linalg.tall import fix_signs, unit_rows
+from hpcspec.linalg.kmeans import number_by_first_row
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.report import Report
 
+_MOST_REGULARISATION = 1000
+
 
 class SpectralClustering(ClusterMixin, GraphEstimator):
-    """k-means on the unit rows of the `n_clusters` lowest eigenvectors of L u = lambda D u.
+    """Clusters of the rows of the lowest eigenvectors of (L + tau I) u = lambda (D + tau I) u.
 
     `fit` is collective: every rank passes its own consecutive rows, and the same options. The
     options are described in docs/clustering.md, and those of the graph in docs/graphs.md.
 
     Attributes:
-        labels_: This rank's labels, numbered in order of first occurrence.
-        embedding_: This rank's rows that k-means clustered, shape (n_local, n_clusters).
+        labels_: This rank's labels, numbered in order of first occurrence. With a list of counts
+            as `n_clusters`, a column for each.
+        n_clusters_: The count or counts that were given, or the one chosen.
+        embedding_: This rank's rows that were clustered, a column for each of the most clusters.
         eigenvalues_: The eigenvalues, or None if the solve stopped once the labels were settled.
         report_: Stage times, recall, components, residuals and warnings, as plain JSON values.
     """
 
-    n_clusters: int
+    n_clusters: int | Sequence[int] | None
+    max_clusters: int | None
+    regularisation: str | float
+    assign_labels: str
+    unit_rows: bool
     eigen_solver: str
     tol: float
     max_iter: int
 
     def __init__(
         self,
-        n_clusters: int = 8,
+        n_clusters: int | Sequence[int] | None = 8,
         *,
+        max_clusters: int | None = None,
         affinity: str = "nearest_neighbors",
         n_neighbors: int = 10,
         metric: str = "euclidean",
@@ -52,6 +63,9 @@ class SpectralClustering(ClusterMixin, GraphEstimator):
         recall: float | None = None,
         symmetrise: str | None = None,
         scale: str | None = None,
+        regularisation: str | float = "auto",
+        assign_labels: str = "kmeans",
+        unit_rows: bool = True,
         eigen_solver: str = "auto",
         tol: float = 1e-8,
         max_iter: int = 500,
@@ -62,75 +76,118 @@ class SpectralClustering(ClusterMixin, GraphEstimator):
 
     def fit(self, X: Any, y: None = None) -> Self:
         """Cluster this rank's rows of features, or of W if `affinity="precomputed"`."""
-        comm, seed, report = self._begin_fit()
-        k = check_count("n_clusters", self.n_clusters)
-        check_choice("eigen_solver", self.eigen_solver, ("auto", "slepc"))
-        check_positive("tol", self.tol, maximum=0.1)
-        check_count("max_iter", self.max_iter)
+        _, seed, report = self._begin_fit()
+        counts, settings = self._checked_counts(), self._checked_settings(seed)
         X, layout = self._checked_input(X, report)
-        if k > layout.n:
-            raise InputError(f"n_clusters={k} is more than the {layout.n} samples")
+        if counts and max(counts) > layout.n:
+            raise InputError(f"n_clusters={max(counts)} is more than the {layout.n} samples")
+        if counts is None and layout.n < 3:
+            raise InputError(f"{layout.n} samples are too few to choose from; give n_clusters")
         graph = self._graph(X, layout, seed, report)
-        components = self._components(graph, k, report)
-        n_kept = components_to_keep(components, k, layout.n)
-        self._warn_of_components(components, n_kept, report)
-
-        kept = components.rank < n_kept
-        core = graph.restricted(kept) if n_kept < components.count else graph
-        rows, labels = self._cluster(core, components.rank[kept], n_kept, seed, report)
-        with report.stage("labels"):
-            self.embedding_ = layout.place(rows, core.ids)
-            labels = layout.place(labels, core.ids, fill=-1)
-            if n_kept < components.count:
-                features = None if self.affinity == "precomputed" else X
-                adopt_leftovers(labels, k, features, layout, graph, components)
-            self.labels_ = number_by_first_row(comm, labels, layout.start, k)
-        sizes = np.trim_zeros(reduced(comm, np.bincount(self.labels_, minlength=k)))
-        report.facts["clusters"] = {"sizes": sizes.tolist()}
-        if len(sizes) < k:
-            report.warn(f"found {len(sizes)} clusters, not {k}: too few rows embed differently")
+        listed = max(counts) if counts else self.max_clusters or MOST_CLUSTERS
+        components = self._components(graph, listed, report)
+        features = None if self.affinity == "precomputed" else X
+        partitioner = Partitioner(graph, components, features, layout, settings, report)
+        if isinstance(self.regularisation, str):
+            best, reason, tried = best_attempt(partitioner, counts)
+        else:
+            best = attempt(partitioner, counts, float(self.regularisation))
+            reason, tried = "given", []
+        report.facts["regularisation"] = {"tau": best.share, "reason": reason, "tried": tried}
+        self._keep(best, partitioner, counts)
         self.report_ = report.facts
         return self
 
-    def _cluster(
-        self, graph: Adjacency, component: np.ndarray, n_components: int, seed: int, report: Report
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The unit rows and the labels of the graph's vertices."""
-        k = int(self.n_clusters)
-        self.eigenvalues_: np.ndarray | None = np.zeros(k)
-        if n_components == k:
-            report.facts["eigensolver"] = {"solver": "components", "converged": True}
-            return (component[:, None] == np.arange(k)).astype(np.float32), component
-        with report.stage("eigensolve"):
-            pairs = lowest_eigenpairs(
-                graph,
-                component,
-                k,
-                seed=seed,
-                report=report,
-                tol=self.tol,
-                max_iter=self.max_iter,
-                labels_suffice=self.eigen_solver == "auto",
-            )
-        self.eigenvalues_ = pairs.values if pairs.converged else None
-        with report.stage("labels"):
-            fix_signs(report.comm, pairs.vectors, graph.ids)
-            leverage = graph.degrees * np.einsum("ij,ij->i", pairs.vectors, pairs.vectors)
-            rows = unit_rows(pairs.vectors)
-            return rows, kmeans(report.comm, rows, graph.ids, leverage, k, seed)
+    def _checked_counts(self) -> list[int] | None:
+        given = self.n_clusters
+        if given is None:
+            return None
+        if self.max_clusters is not None:
+            raise InputError("max_clusters applies only when n_clusters is left to be chosen")
+        is_list = isinstance(given, list | tuple | range) or np.ndim(given) == 1
+        counts = [check_count("n_clusters", k) for k in (given if is_list else [given])]  # type: ignore[union-attr]
+        if not counts or len(set(counts)) < len(counts):
+            raise InputError(f"n_clusters must list at least one count and none twice, not {given}")
+        return counts
 
-    def _warn_of_components(self, components: Components, n_kept: int, report: Report) -> None:
-        if components.count in (1, self.n_clusters):
+    def _checked_settings(self, seed: int) -> Settings:
+        if self.max_clusters is not None:
+            check_count("max_clusters", self.max_clusters, minimum=2)
+        share = self.regularisation
+        is_number = isinstance(share, numbers.Real) and not isinstance(share, bool)
+        if not (0 <= float(share) <= _MOST_REGULARISATION if is_number else share == "auto"):
+            raise InputError(
+                f"regularisation must be 'auto' or a number from 0 to {_MOST_REGULARISATION}, "
+                f"not {share!r}"
+            )
+        check_choice("assign_labels", self.assign_labels, METHODS)
+        if not isinstance(self.unit_rows, bool | np.bool_):
+            raise InputError(f"unit_rows must be True or False, not {self.unit_rows!r}")
+        check_choice("eigen_solver", self.eigen_solver, ("auto", "slepc"))
+        return Settings(
+            self.assign_labels,
+            bool(self.unit_rows),
+            may_stop_early=self.eigen_solver == "auto",
+            tol=check_positive("tol", self.tol, maximum=0.1),
+            max_iter=check_count("max_iter", self.max_iter),
+            max_clusters=self.max_clusters,
+            seed=seed,
+        )
+
+    def _keep(self, best: Attempt, partitioner: Partitioner, counts: list[int] | None) -> None:
+        """Set the fitted attributes, in the user's row order, and report on them."""
+        report, last = partitioner.report, best.partitions[-1]
+        report.facts["eigensolver"] = last.solver_facts
+        self.eigenvalues_ = last.eigenvalues if last.solver_facts["converged"] else None
+        self._warn_of_components(partitioner.components, last, report)
+        with report.stage("labels"):
+            self.embedding_ = partitioner.layout.place(last.rows, last.ids)
+            results = {p.n_clusters: _numbered(p, partitioner) for p in best.partitions}
+        self.n_clusters_: int | list[int] = last.n_clusters
+        if counts and not isinstance(self.n_clusters, numbers.Integral):
+            self.n_clusters_ = counts
+            self.labels_ = np.column_stack([results[k][0] for k in counts])
+            report.facts["sweep"] = [{"n_clusters": k, **results[k][1]} for k in counts]
+        else:
+            self.labels_, report.facts["clusters"] = results[last.n_clusters]
+        if best.choice:
+            facts = report.facts["choice"] = best.choice.facts(last.n_clusters)
+            if not best.choice.is_clear:
+                others = ", ".join(str(other["n_clusters"]) for other in facts["candidates"][1:])
+                report.warn(
+                    f"the spectrum has no clear gap, so {last.n_clusters} clusters is a guess; "
+                    f"compare {others or 'others'} with n_clusters"
+                )
+
+    def _warn_of_components(
+        self, components: Components, partition: Partition, report: Report
+    ) -> None:
+        k, n_kept = partition.n_clusters, partition.n_kept
+        if components.count == 1 or components.count == n_kept == k:
             return
         if n_kept == components.count:
-            report.warn(
-                f"{components.describe()}, which take as many of the {self.n_clusters} clusters; "
-                f"if they should not, {self._how_to_connect()}"
-            )
+            if self.n_clusters is not None:
+                report.warn(
+                    f"{components.describe()}, which take as many of the {k} clusters; "
+                    f"if they should not, {self._how_to_connect()}"
+                )
             return
         where = "the largest cluster" if self.affinity == "precomputed" else "the nearest cluster"
         report.warn(
-            f"{components.describe()}. The {self.n_clusters} clusters were found in the largest "
-            f"{n_kept}, and each other component joined {where} whole. Ask for "
-            f"{components.count:,} clusters to keep them apart, or {self._how_to_connect()}"
+            f"{components.describe()}. The {k} clusters were found in the largest {n_kept}, and "
+            f"each other component joined {where} whole. To keep them apart, ask for "
+            f"{components.count:,} clusters with regularisation=0; or {self._how_to_connect()}"
         )
+
+
+def _numbered(partition: Partition, partitioner: Partitioner) -> tuple[np.ndarray, dict[str, Any]]:
+    """The labels in the user's order and without gaps, and the facts about them."""
+    layout, k = partitioner.layout, partition.n_clusters
+    labels = layout.place(partition.labels, partitioner.graph.ids)
+    labels = number_by_first_row(layout.comm, labels, layout.start, k)
+    sizes = np.trim_zeros(reduced(layout.comm, np.bincount(labels, minlength=k)))
+    if len(sizes) < k:
+        partitioner.report.warn(
+            f"found {len(sizes)} clusters, not {k}: too few rows embed differently"
+        )
+    return labels, {"sizes": sizes.tolist(), **partition.quality}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,10 +22,16 @@ _MESH_LIKE = 0.2
 _WORTHWHILE_ROUND = 1.2
 _LABEL_TOLERANCE = 0.02
 _LABEL_ROUNDS = 100
+_VALUE_TOLERANCE = 0.005
+_ROUNDS_PER_SPREAD_TEST = 5
 _FLOAT32_RESIDUAL = 1e-6
 _ROUNDING = 1e-13
 # Residuals this small that have not halved in so many rounds are as small as rounding allows.
 _STALL_LEVEL, _STALL_ROUNDS = 1e-11, 25
+
+
+class Localised(Exception):
+    """The eigenvectors gather on so little of the graph that the caller has no use for them."""
 
 
 def _reordered(subspace: Subspace, positions: np.ndarray) -> Subspace:
@@ -48,7 +54,7 @@ class BlockStage:
         self._steps: Iterator[Subspace] | None = None
         self.subspace = chebyshev.first_round(problem)
         self._levels: list[int] = []
-        if self.subspace.values[-1] < _MESH_LIKE:
+        if self._is_mesh_like():
             del self.subspace
             self.subspace = self._multigrid(problem).start()
             if problem.operator.graph.is_scattered():
@@ -58,6 +64,10 @@ class BlockStage:
     @property
     def problem(self) -> Problem:
         return self.subspace.problem
+
+    def _is_mesh_like(self) -> bool:
+        # Regularised eigenvectors are not smooth, so coarse graphs know nothing of them.
+        return self.subspace.values[-1] < _MESH_LIKE and not self.problem.operator.regularised
 
     def _multigrid(self, problem: Problem) -> Hierarchy:
         self._hierarchy = self._hierarchy or Hierarchy(problem)
@@ -71,11 +81,15 @@ class BlockStage:
         return self.problem.operator.graph.layout.fetch(rows, self._positions)
 
     def _preconditioner(self) -> lobpcg.Preconditioner:
-        if self.subspace.values[-1] >= _MESH_LIKE:
+        if not self._is_mesh_like():
             return partial(chebyshev.precondition, self.problem)
         return self._multigrid(self.problem).precondition
 
     def _advance(self, wanted_gain: float, dtype: Any) -> None:
+        least = self.problem.least_spread
+        is_due = sum(self._rounds.values()) % _ROUNDS_PER_SPREAD_TEST == 0
+        if least and is_due and self.subspace.spread() < least:
+            raise Localised
         if self._steps is None:
             plan = chebyshev.Plan(self.problem, self.subspace.values, dtype)
             # An early block's Ritz values say little, so an expander gets a second round anyway.
@@ -88,25 +102,38 @@ class BlockStage:
         had_no_hierarchy = not self._levels
         self.subspace = next(self._steps)
         self._rounds["lobpcg"] += 1
-        if had_no_hierarchy and self.subspace.values[-1] < _MESH_LIKE:
+        if had_no_hierarchy and self._is_mesh_like():
             self._steps = None  # The graph has turned out to be mesh-like after all.
 
-    def reach_labels(self, max_iter: int) -> float | None:
-        """Iterate until the rows are settled enough to cluster; return their error, or None."""
-        error = np.inf if self._levels else self.subspace.row_error()
+    def _row_error(self, count: int, earlier: Subspace) -> float:
+        now = self.subspace
+        gap = max(1 - now.values[count - 1] / max(now.values[-1], 1e-30), 1e-4)
+        # The narrower the gap, the smaller the share of the error that one round removes.
+        return min(now.row_error(count), now.row_change(earlier, count) / gap**0.5)
+
+    def reach_labels(self, counts: Sequence[int], max_iter: int) -> float | None:
+        """Iterate until rows of each width in `counts` can be clustered; their error, or None."""
+        error = np.inf if self._levels else max(map(self.subspace.row_error, counts))
         for _ in range(min(max_iter, _LABEL_ROUNDS)):
             if error < _LABEL_TOLERANCE:
                 break
             earlier = self.subspace
             self._advance(min(2 * error / _LABEL_TOLERANCE, 20), np.float32)
-            values = self.subspace.values
-            gap = max(1 - values[self.problem.count - 1] / max(values[-1], 1e-30), 1e-4)
-            # The narrower the gap, the smaller the share of the error that one round removes.
-            error = min(self.subspace.row_error(), self.subspace.row_change(earlier) / gap**0.5)
+            error = max(self._row_error(count, earlier) for count in counts)
             if self.subspace.estimated_residuals().max() < _FLOAT32_RESIDUAL:
                 break  # More rounds in this precision would settle nothing.
         self._steps = None
         return float(error) if error < _LABEL_TOLERANCE else None
+
+    def reach_values(self) -> None:
+        """Iterate until the wanted Ritz values have all but stopped falling."""
+        for _ in range(_LABEL_ROUNDS):
+            earlier = np.sqrt(self.subspace.values[: self.problem.count])
+            self._advance(20, np.float32)
+            now = np.sqrt(self.subspace.values[: self.problem.count])
+            if (earlier - now).max() <= _VALUE_TOLERANCE * now[-1]:
+                break
+        self._steps = None
 
     def reach_residual(self, tol: float, max_iter: int) -> float:
         """Iterate until the wanted subspace is off by about `tol`; return the residual for that."""

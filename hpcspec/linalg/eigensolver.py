@@ -1,7 +1,8 @@
-"""The one front to the lowest eigenpairs of L u = lambda D u."""
+"""The one front to the lowest eigenpairs of (L + tau I) u = lambda M u, with M = D + tau I."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,20 +23,22 @@ from hpcspec.parallel.report import Report
 _DENSE_VERTICES = 400
 _ALWAYS_EXACT_VERTICES = 2000
 _DENSE_FALLBACK_VERTICES = 4000
+_POWER_STEPS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Eigenpairs:
     values: np.ndarray
     vectors: np.ndarray
-    """This rank's rows of D-orthogonal vectors of one length; with `converged`, U^T D U = I."""
+    """This rank's rows of M-orthogonal vectors of one length; with `converged`, U^T M U = I."""
     converged: bool
     """False when the vectors are only good enough for labels, and the values only estimates."""
 
 
 def _dense_start(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """LAPACK's pairs, with the exact null vectors in place of its mixtures of them."""
-    values, vectors = dense_eigenpairs(problem.operator.graph, problem.operator.mass)
+    operator = problem.operator
+    values, vectors = dense_eigenpairs(operator.graph, operator.mass, operator.regularised)
     null = np.empty((len(vectors), problem.n_null))
     problem.set_null_vectors(null)
     basis = np.hstack([null, vectors[:, : problem.count]])
@@ -80,14 +83,15 @@ def _solved_densely(problem: Problem, max_iter: int, steered: bool, report: Repo
 
 
 def _solved_by_blocks(
-    problem: Problem, tol: float, max_iter: int, may_stop: bool, steered: bool, report: Report
-) -> Eigenpairs:
+    problem: Problem, tol: float, max_iter: int, label_counts: Sequence[int], steered: bool,
+    report: Report,
+) -> Eigenpairs:  # fmt: skip
     stage, count, facts = BlockStage(problem), problem.count, report.facts["eigensolver"]
-    error = stage.reach_labels(max_iter) if may_stop else None
+    error = stage.reach_labels(label_counts, max_iter) if label_counts else None
     if error is not None:
         values, residuals = stage.subspace.values[:count], stage.subspace.estimated_residuals()
         facts.update(stage.facts(), solver="filter", converged=False, row_error=error)
-        facts.update(estimates=values.tolist(), residuals=residuals.tolist())
+        facts.update(residuals=residuals.tolist())
         return Eigenpairs(values, stage.in_given_order(stage.subspace.block[:, :count]), False)
     target = stage.reach_residual(tol, max_iter)
     facts.update(stage.facts())
@@ -108,6 +112,57 @@ def _solved_by_blocks(
     return Eigenpairs(values, stage.in_given_order(vectors), converged=True)
 
 
+def _spectral_radius_bound(graph: Adjacency, mass: np.ndarray) -> float:
+    """No eigenvalue of M^-1 W exceeds the most that it stretches a positive vector's entries."""
+    vector = np.sqrt(graph.degrees / mass)
+    for _ in range(_POWER_STEPS):
+        vector = np.maximum(vector, 1e-100)
+        stretches = graph.times(vector) / mass / vector
+        vector *= np.sqrt(stretches)  # Half a step, which does not oscillate around a hub.
+    return graph.layout.comm.allreduce(float(stretches.max(initial=0)), op=MPI.MAX)
+
+
+def _posed(
+    graph: Adjacency, component: np.ndarray, count: int, tau: float, seed: int,
+    least_spread: float,
+) -> tuple[Problem, float]:  # fmt: skip
+    """The problem, and the factor by which its spectrum was stretched about 1 to fill [0, 2]."""
+    comm, n = graph.layout.comm, graph.layout.n
+    if tau:
+        radius = _spectral_radius_bound(graph, graph.degrees + tau)
+        operator, n_null = Laplacian(graph, radius * (graph.degrees + tau), regularised=True), 0
+    else:
+        radius, operator = 1.0, Laplacian(graph, graph.degrees)
+        n_null = comm.allreduce(int(component.max(initial=0)), op=MPI.MAX) + 1
+    problem = Problem(operator, component, n_null, count, seed, least_spread)
+    # The least that a solve takes: a few n x n matrices, or a few float32 blocks.
+    needed = 32 * n * n if _is_tiny(problem) else 12 * problem.width * n / comm.size
+    work = f"finding {count:,} eigenvectors of {n:,} vertices"
+    require_memory(comm, needed, work, "ask for fewer, or use more hosts")
+    return problem, 1 / radius
+
+
+def _is_tiny(problem: Problem) -> bool:
+    return problem.operator.graph.layout.n <= max(_DENSE_VERTICES, 5 * problem.width)
+
+
+def _unstretched(values: np.ndarray, stretch: float) -> np.ndarray:
+    return values / stretch + (1 - 1 / stretch)
+
+
+def estimate_eigenvalues(
+    graph: Adjacency, component: np.ndarray, count: int, *, tau: float, seed: int,
+    least_spread: float = 0.0,
+) -> np.ndarray:  # fmt: skip
+    """`lowest_eigenpairs`' values, from above and just well enough to see gaps. Collective."""
+    problem, stretch = _posed(graph, component, count, tau, seed, least_spread)
+    if _is_tiny(problem):
+        return _unstretched(_dense_start(problem)[0], stretch)
+    stage = BlockStage(problem)
+    stage.reach_values()
+    return _unstretched(stage.subspace.values[:count], stretch)
+
+
 def lowest_eigenpairs(
     graph: Adjacency,
     component: np.ndarray,
@@ -115,36 +170,41 @@ def lowest_eigenpairs(
     *,
     seed: int,
     report: Report,
+    tau: float = 0.0,
     tol: float = 1e-8,
     max_iter: int = 500,
-    labels_suffice: bool = False,
+    label_counts: Sequence[int] = (),
+    least_spread: float = 0.0,
 ) -> Eigenpairs:
-    """The `count` lowest pairs, starting with the components' indicators. Collective.
+    """The `count` lowest pairs, which for tau = 0 start with the components' indicators.
 
-    `component` numbers the components from 0. There must be fewer than `count` of them, and no
-    isolated vertex. With `labels_suffice`, a large graph's solve may stop unconverged.
+    Collective. `component` numbers the components from 0. There must be fewer than `count` of
+    them, and no isolated vertex. With `label_counts`, a large graph's solve may stop unconverged,
+    once each of those numbers of leading columns is good enough to cluster. A slow solve raises
+    `Localised` if the vectors' `spread` is below `least_spread`.
     """
     comm, n = graph.layout.comm, graph.layout.n
-    n_null = comm.allreduce(int(component.max(initial=0)), op=MPI.MAX) + 1
-    problem = Problem(Laplacian(graph, graph.degrees), component, n_null, count, seed)
+    problem, stretch = _posed(graph, component, count, tau, seed, least_spread)
     steered = slepc.is_steered(comm)
     report.facts["eigensolver"] = {"converged": True}
-    is_tiny = n <= max(_DENSE_VERTICES, 5 * problem.width)
-    # The least that the solve takes: a few n x n matrices, or a few float32 blocks.
-    needed = 32 * n * n if is_tiny else 12 * problem.width * n / comm.size
-    work = f"finding {count:,} eigenvectors of {n:,} vertices"
-    require_memory(comm, needed, work, "ask for fewer, or use more hosts")
-    if is_tiny:
+    facts = report.facts["eigensolver"]
+    if _is_tiny(problem):
         pairs = _solved_densely(problem, max_iter, steered, report)
     else:
-        may_stop = labels_suffice and not steered and n > _ALWAYS_EXACT_VERTICES
+        if steered or n <= _ALWAYS_EXACT_VERTICES:
+            label_counts = ()
         try:
-            pairs = _solved_by_blocks(problem, tol, max_iter, may_stop, steered, report)
+            pairs = _solved_by_blocks(problem, tol, max_iter, label_counts, steered, report)
         except ConvergenceError as failure:
             if steered or n > _DENSE_FALLBACK_VERTICES:
                 raise
-            report.facts["eigensolver"].update(fallback=str(failure))
+            facts.update(fallback=str(failure))
             pairs = _solved_densely(problem, max_iter, steered, report)
-    if pairs.converged:  # From the solvers' mass of mean 1 to D itself.
-        pairs.vectors[:] /= np.sqrt(comm.allreduce(graph.degrees.sum()) / n)
-    return pairs
+    values = _unstretched(pairs.values, stretch)
+    if "residuals" in facts:
+        facts.update(residuals=[residual / stretch for residual in facts["residuals"]])
+    if pairs.converged:  # From the solvers' mass of mean 1 to M itself.
+        pairs.vectors[:] /= np.sqrt(comm.allreduce(graph.degrees.sum()) / n + tau)
+    else:
+        facts.update(estimates=values.tolist())
+    return Eigenpairs(values, pairs.vectors, pairs.converged)

@@ -29,7 +29,7 @@ def nearest_centres(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return labels
 
 
-def _totals(rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
+def cluster_totals(rows: np.ndarray, weights: np.ndarray, labels: np.ndarray, k: int) -> np.ndarray:
     """Each cluster's weighted sum of rows, with its total weight as a last column."""
     totals = np.zeros((k, rows.shape[1] + 1))
     for chunk in row_chunks(len(rows), rows.shape[1], 1 << 18):
@@ -47,7 +47,7 @@ def lloyd(
     k, n = len(centres), comm.allreduce(len(rows))
     centres = centres.copy()
     labels = nearest_centres(rows, centres)
-    totals = reduced(comm, _totals(rows, weights, labels, k))
+    totals = reduced(comm, cluster_totals(rows, weights, labels, k))
     for _ in range(passes):
         filled = totals[:, -1] > 1e-6
         centres[filled] = totals[filled, :-1] / totals[filled, -1:]
@@ -58,7 +58,7 @@ def lloyd(
         both = np.concatenate([moved, moved])
         signed = np.concatenate([weights[moved], -weights[moved]])
         ends = np.concatenate([labels[moved], earlier[moved]])
-        totals += reduced(comm, _totals(rows[both], signed, ends, k))
+        totals += reduced(comm, cluster_totals(rows[both], signed, ends, k))
     return labels, centres
 
 

@@ -40,7 +40,7 @@ def is_steered(comm: MPI.Comm) -> bool:
 
 
 def _normalised_laplacian(problem: Problem) -> Any:
-    """I - D^-1/2 W D^-1/2, whose eigenvectors are D^1/2 times those of the pencil."""
+    """I - M^-1/2 W M^-1/2, whose eigenvectors are M^1/2 times those of the pencil."""
     graph, scale = problem.operator.graph, problem.operator.mass**-0.5
     rows = graph.rows()
     ends = np.repeat(scale, np.diff(graph.indptr)) * graph.halo.extend(scale)[graph.columns]

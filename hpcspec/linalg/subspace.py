@@ -12,11 +12,13 @@ from mpi4py import MPI
 
 from hpcspec.linalg.gram import gram
 from hpcspec.linalg.laplacian import Laplacian
-from hpcspec.linalg.tall import combine, ritz_pairs, row_chunks, unit_rows
+from hpcspec.linalg.tall import combine, ritz_pairs, row_chunks, spread
 from hpcspec.parallel.random import RowSample, bits, substream
 from hpcspec.parallel.simd import LANES
 
 _TEST_ROWS = 4000
+FAINT_ROW = 1e-3
+"""Below this share of the typical length, a row's direction is lost in the solver's error."""
 
 
 def dependence_cut(dtype: Any) -> float:
@@ -26,13 +28,15 @@ def dependence_cut(dtype: Any) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The `count` lowest pairs of L u = lambda M u, whose components are 0 to n_null - 1."""
+    """The `count` lowest pairs of L u = lambda M u. Components 0 to n_null - 1 are null vectors."""
 
     operator: Laplacian
     component: np.ndarray
     n_null: int
     count: int
     seed: int
+    least_spread: float = 0.0
+    """A slow solve is given up if its vectors' `spread` is below this."""
 
     @property
     def comm(self) -> MPI.Intracomm:
@@ -98,22 +102,35 @@ class Subspace:
         moved.problem, moved.block = problem, block
         return moved
 
-    def row_error(self) -> float:
-        """An estimate, from residuals and gaps, of the rows' RMS error relative to their length."""
-        count = self.problem.count
+    def _squared_lengths(self, count: int) -> np.ndarray:
+        """Those of the test rows' first `count` columns, with no row less than faint."""
+        faint = FAINT_ROW**2 * count / self.problem.operator.graph.layout.n
+        return np.maximum(np.square(self._rows[:, :count]).sum(axis=1), faint)
+
+    def row_error(self, count: int) -> float:
+        """An estimate, from residuals and gaps, of the RMS relative error of rows `count` wide."""
         gaps = np.maximum(self.values[-1] - self.values[:count], 1e-12)
-        errors = np.square(self._residual_rows / gaps).sum(axis=1)
-        from_outside = np.sqrt(np.mean(errors / np.square(self._rows).sum(axis=1)))
+        errors = np.square(self._residual_rows[:, :count] / gaps).sum(axis=1)
+        from_outside = np.sqrt(np.mean(errors / self._squared_lengths(count)))
         # Within the block, vectors mix if their values are closer than the values' own errors.
-        value_error = np.max(np.square(self.estimated_residuals()) / gaps)
+        value_error = np.max(np.square(self.estimated_residuals()[:count]) / gaps)
         from_inside = value_error / max(self.values[count] - self.values[count - 1], 1e-30)
         return float(max(from_outside, from_inside))
 
-    def row_change(self, earlier: Subspace) -> float:
+    def row_change(self, earlier: Subspace, count: int) -> float:
         """The RMS distance between the unit rows now and earlier, after the best rotation."""
-        now, then = unit_rows(self._rows), unit_rows(earlier._rows)
-        agreement = np.linalg.svd(now.T @ then, compute_uv=False).sum() / len(now)
-        return float(np.sqrt(max(2 - 2 * agreement, 0)))
+        now, then = (
+            s._rows[:, :count] / np.sqrt(s._squared_lengths(count))[:, None]
+            for s in (self, earlier)
+        )
+        agreement = np.linalg.svd(now.T @ then, compute_uv=False).sum()
+        squares = np.square(now).sum() + np.square(then).sum() - 2 * agreement
+        return float(np.sqrt(max(squares, 0) / len(now)))
+
+    def spread(self) -> float:
+        """How evenly the wanted vectors cover the graph. Collective."""
+        wanted, mass = self.block[:, : self.problem.count], self.problem.mass
+        return spread(self.problem.comm, mass * np.einsum("ij,ij->i", wanted, wanted), mass)
 
     def estimated_residuals(self) -> np.ndarray:
         """The wanted pairs' residual norms, as the test rows show them."""

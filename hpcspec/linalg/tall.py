@@ -68,6 +68,16 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows / np.where(lengths > 0, lengths, 1)[:, None]
 
 
+def spread(comm: MPI.Comm, leverage: np.ndarray, mass: np.ndarray) -> float:
+    """How evenly vectors with these squared row lengths cover the mass, from 0 to 1. Collective.
+
+    For the indicators of clusters it is the harmonic mean of their masses over the plain mean.
+    """
+    sums = np.array([leverage.sum(), leverage @ (leverage / mass), mass.sum()], np.float64)
+    total, crowding, whole = reduced(comm, sums)
+    return float(total / whole * total / crowding)
+
+
 def fix_signs(comm: MPI.Comm, vectors: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Make each column's largest entry positive, in place, and return the signs. Collective.
 

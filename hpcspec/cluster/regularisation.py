@@ -1,0 +1,109 @@
+"""How much to add to every degree, decided from the graph alone.
+
+On a network the textbook eigenvectors gather on tiny dangling groups. A larger tau frees them, but
+blurs weak clusters and harms meshes. So tau climbs only while the eigenvectors are still gathered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcspec.cluster.gaps import Choice
+from hpcspec.cluster.partitioner import Partition, Partitioner
+from hpcspec.linalg.block_stage import Localised
+from hpcspec.parallel.exchange import reduced
+
+_SHARES = (0.0, 0.2, 1.0, 4.0)
+_WELL_SPREAD, _HOPELESS_SPREAD = 0.5, 0.02
+_MODULARITY_TIE = 0.005
+_SMALL_GRAPH = 2000
+_HUB_VARIATION, _LEAF_SHARE = 0.75, 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """The partitions at tau = `share` times the mean degree. Only the last keeps its rows."""
+
+    share: float
+    partitions: list[Partition]
+    choice: Choice | None
+
+    @property
+    def modularity(self) -> float:
+        return float(np.mean([partition.quality["modularity"] for partition in self.partitions]))
+
+    @property
+    def spread(self) -> float:
+        return min(partition.spread for partition in self.partitions)
+
+
+def attempt(
+    partitioner: Partitioner, counts: Sequence[int] | None, share: float,
+    least_spread: float = 0.0, earlier: Attempt | None = None,
+) -> Attempt:  # fmt: skip
+    """Without `counts`, takes the count of an `earlier` regularised attempt or chooses one."""
+    choice = None
+    if counts is None and earlier and earlier.share:
+        choice, counts = earlier.choice, [earlier.partitions[0].n_clusters]
+    elif counts is None:
+        choice = partitioner.choose(share, least_spread)
+        counts = choice.counts
+    kept: list[Partition] = []
+    for partition in partitioner.partitions(counts, share, least_spread, choice is not None):
+        if not kept:
+            kept = [partition]
+        elif choice is None:
+            kept[-1].rows = np.empty(0)
+            kept.append(partition)
+        elif partition.quality["modularity"] > kept[0].quality["modularity"] + _MODULARITY_TIE:
+            kept = [partition]
+    return Attempt(share, kept, choice)
+
+
+def _has_hubs_and_leaves(partitioner: Partitioner) -> bool:
+    lengths = np.diff(partitioner.graph.indptr)[partitioner.components.rank == 0].astype(np.float64)
+    sums = np.array([len(lengths), lengths.sum(), lengths @ lengths, (lengths == 1).sum()])
+    n, total, squares, leaves = reduced(partitioner.layout.comm, sums)
+    varies = squares * n > (1 + _HUB_VARIATION**2) * total**2
+    return bool(n > _SMALL_GRAPH and varies and leaves > _LEAF_SHARE * n)
+
+
+def _displaces(partitioner: Partitioner, new: Attempt, best: Attempt) -> bool:
+    last = new.partitions[-1]
+    if best.partitions[-1].solver_facts["solver"] == "components" and last.n_kept == 1:
+        # Modularity can be had by cutting noise, which is no reason to pass over components.
+        signal = 1 - last.eigenvalues[1]
+        if signal < 1.05 * partitioner.noise_level(last.n_kept, new.share):
+            return False
+    margin = -_MODULARITY_TIE if new.spread >= _WELL_SPREAD else _MODULARITY_TIE
+    return new.modularity > best.modularity + margin
+
+
+def best_attempt(
+    partitioner: Partitioner, counts: Sequence[int] | None
+) -> tuple[Attempt, str, list[dict[str, float | None]]]:
+    """The attempt to keep, the reason in words, and a record of all that were made. Collective."""
+    if not partitioner.is_network:
+        return attempt(partitioner, counts, 0.0), "no vertex has unusually few neighbours", []
+    # There the textbook solve is slow, and seldom as good.
+    skips_textbook = _has_hubs_and_leaves(partitioner) and partitioner.n_major(counts) == 1
+    best = new = None
+    tried: list[dict[str, float | None]] = []
+    for share in _SHARES[skips_textbook:]:
+        try:
+            new = attempt(partitioner, counts, share, 0.0 if share else _HOPELESS_SPREAD, new)
+        except Localised:
+            tried.append({"tau": share, "modularity": None, "spread": None})
+            continue
+        tried.append({"tau": share, "modularity": new.modularity, "spread": new.spread})
+        if best is None or _displaces(partitioner, new, best):
+            best = new
+        if new.spread >= _WELL_SPREAD or new.modularity < best.modularity - 2 * _MODULARITY_TIE:
+            break
+    assert best is not None
+    if best.spread >= _WELL_SPREAD:
+        return best, "the least tried that spreads the eigenvectors over the graph", tried
+    return best, "the highest modularity of those tried", tried
