@@ -62,6 +62,10 @@ class Gaps:
     def widest(self) -> int:
         return int(self.counts[self.scores.argmax()])
 
+    def last_rival(self) -> int:
+        """The highest count whose gap is comparable with the widest."""
+        return int(self.counts[self.scores >= self.scores.max() / 3][-1])
+
     def is_clear(self, following: int = 3) -> bool:
         """Whether the eigenvalue doubles at the widest gap, and the next ones stay close."""
         best = self.scores.argmax()
@@ -89,6 +93,11 @@ class Choice:
     """One, or several for modularity to decide between."""
     reason: str
     is_clear: bool
+
+    @classmethod
+    def by_modularity(cls, gaps: Gaps) -> Choice:
+        reason = "the highest modularity among the widest gaps of each scale"
+        return cls(gaps, gaps.widest_per_octave(), reason, False)
 
     def facts(self, chosen: int) -> dict[str, Any]:
         gaps = self.gaps
@@ -122,8 +131,9 @@ def choose_count(
             break
         if most is None and reach >= _USUAL_REACH and not gaps.is_plateau():
             break
-    is_clear = gaps.is_clear() or gaps.is_split()
-    if is_network and not is_clear:
-        reason = "the highest modularity among the widest gaps of each scale"
-        return Choice(gaps, gaps.widest_per_octave(), reason, False)
-    return Choice(gaps, [gaps.widest()], "the widest gap", is_clear)
+    if gaps.is_clear() or gaps.is_split():
+        return Choice(gaps, [gaps.widest()], "the widest gap", True)
+    if is_network:
+        return Choice.by_modularity(gaps)
+    # Modularity would cut a smooth shape into ever more pieces.
+    return Choice(gaps, [gaps.last_rival()], "the last gap that rivals the widest", False)

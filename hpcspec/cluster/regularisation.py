@@ -7,7 +7,7 @@ blurs weak clusters and harms meshes. So tau climbs only while the eigenvectors 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from hpcspec.linalg.block_stage import Localised
 from hpcspec.parallel.exchange import reduced
 
 _SHARES = (0.0, 0.2, 1.0, 4.0)
-_WELL_SPREAD, _HOPELESS_SPREAD = 0.5, 0.02
+_WELL_SPREAD, _LOPSIDED, _HOPELESS_SPREAD = 0.5, 0.25, 0.02
 _MODULARITY_TIE = 0.005
 _SMALL_GRAPH = 2000
 _HUB_VARIATION, _LEAF_SHARE = 0.75, 0.02
@@ -40,27 +40,43 @@ class Attempt:
         return min(partition.spread for partition in self.partitions)
 
 
+def _at_counts(
+    partitioner: Partitioner, counts: Sequence[int], share: float, least_spread: float
+) -> Attempt:
+    kept: list[Partition] = []
+    for partition in partitioner.partitions(counts, share, least_spread, are_chosen=False):
+        if kept:
+            kept[-1].rows = np.empty(0)
+        kept.append(partition)
+    return Attempt(share, kept, None)
+
+
+def _at_choice(
+    partitioner: Partitioner, choice: Choice, share: float, least_spread: float
+) -> Attempt:
+    partitions = partitioner.partitions(choice.counts, share, least_spread, are_chosen=True)
+    best = next(partitions)
+    for partition in partitions:
+        if partition.quality["modularity"] > best.quality["modularity"] + _MODULARITY_TIE:
+            best = partition
+    return Attempt(share, [best], replace(choice, counts=[best.n_clusters]))
+
+
 def attempt(
     partitioner: Partitioner, counts: Sequence[int] | None, share: float,
     least_spread: float = 0.0, earlier: Attempt | None = None,
 ) -> Attempt:  # fmt: skip
-    """Without `counts`, takes the count of an `earlier` regularised attempt or chooses one."""
-    choice = None
-    if counts is None and earlier and earlier.share:
-        choice, counts = earlier.choice, [earlier.partitions[0].n_clusters]
-    elif counts is None:
-        choice = partitioner.choose(share, least_spread)
-        counts = choice.counts
-    kept: list[Partition] = []
-    for partition in partitioner.partitions(counts, share, least_spread, choice is not None):
-        if not kept:
-            kept = [partition]
-        elif choice is None:
-            kept[-1].rows = np.empty(0)
-            kept.append(partition)
-        elif partition.quality["modularity"] > kept[0].quality["modularity"] + _MODULARITY_TIE:
-            kept = [partition]
-    return Attempt(share, kept, choice)
+    """Without `counts`, chooses one, or takes that of an `earlier` one at a like spectrum."""
+    if counts is not None:
+        return _at_counts(partitioner, counts, share, least_spread)
+    if earlier and earlier.choice and earlier.share and not earlier.choice.is_clear:
+        return _at_choice(partitioner, earlier.choice, share, least_spread)
+    choice = partitioner.choose(share, least_spread)
+    made = _at_choice(partitioner, choice, share, least_spread)
+    if share and choice.is_clear and made.spread < _LOPSIDED and not choice.gaps.edge_of_noise():
+        # That gap only sets a few tight groups apart from the rest of a network.
+        return _at_choice(partitioner, Choice.by_modularity(choice.gaps), share, least_spread)
+    return made
 
 
 def _has_hubs_and_leaves(partitioner: Partitioner) -> bool:

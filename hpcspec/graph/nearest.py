@@ -27,8 +27,9 @@ def nearest_source(graph: Adjacency, is_source: np.ndarray) -> np.ndarray:
         route = Route(layout.comm, layout.owners(targets))
         offers = route.send(np.column_stack([targets, graph.ids[senders], source[senders]]))
         order = np.lexsort((offers[:, 1], -route.send(graph.weights[edges]), offers[:, 0]))
-        targets, _, sources = offers[order[source[offers[order, 0] - layout.start] < 0]].T
-        front, firsts = np.unique(targets - layout.start, return_index=True)
-        source[front] = sources[firsts]
+        offers = offers[order[source[offers[order, 0] - layout.start] < 0]]
+        best = offers[np.diff(offers[:, 0], prepend=-1) > 0]
+        front = best[:, 0] - layout.start
+        source[front] = best[:, 2]
         is_open[front + halo.own.start] = False
     return source

@@ -22,7 +22,7 @@ _MESH_LIKE = 0.2
 _WORTHWHILE_ROUND = 1.2
 _LABEL_TOLERANCE = 0.02
 _LABEL_ROUNDS = 100
-_VALUE_TOLERANCE = 0.005
+_VALUE_TOLERANCE, _GAP_TOLERANCE = 0.003, 0.04
 _ROUNDS_PER_SPREAD_TEST = 5
 _FLOAT32_RESIDUAL = 1e-6
 _ROUNDING = 1e-13
@@ -85,7 +85,7 @@ class BlockStage:
             return partial(chebyshev.precondition, self.problem)
         return self._multigrid(self.problem).precondition
 
-    def _advance(self, wanted_gain: float, dtype: Any) -> None:
+    def _advance(self, wanted_gain: float, dtype: Any, only_filter: bool = False) -> None:
         least = self.problem.least_spread
         is_due = sum(self._rounds.values()) % _ROUNDS_PER_SPREAD_TEST == 0
         if least and is_due and self.subspace.spread() < least:
@@ -94,7 +94,7 @@ class BlockStage:
             plan = chebyshev.Plan(self.problem, self.subspace.values, dtype)
             # An early block's Ritz values say little, so an expander gets a second round anyway.
             is_early = not self._levels and self._rounds["filter"] < 2
-            if is_early or plan.rate * plan.longest > _WORTHWHILE_ROUND:
+            if only_filter or is_early or plan.rate * plan.longest > _WORTHWHILE_ROUND:
                 self.subspace = chebyshev.next_round(self.subspace, wanted_gain, dtype)
                 self._rounds["filter"] += 1
                 return
@@ -126,12 +126,14 @@ class BlockStage:
         return float(error) if error < _LABEL_TOLERANCE else None
 
     def reach_values(self) -> None:
-        """Iterate until the wanted Ritz values have all but stopped falling."""
+        """Iterate until the wanted Ritz values fall by little, beside their size or widest gap."""
         for _ in range(_LABEL_ROUNDS):
             earlier = np.sqrt(self.subspace.values[: self.problem.count])
-            self._advance(20, np.float32)
+            # LOBPCG would spend its time on telling apart values that only need to be near.
+            self._advance(20, np.float32, only_filter=not self._is_mesh_like())
             now = np.sqrt(self.subspace.values[: self.problem.count])
-            if (earlier - now).max() <= _VALUE_TOLERANCE * now[-1]:
+            allowed = max(_VALUE_TOLERANCE * now[-1], _GAP_TOLERANCE * np.diff(now)[1:].max())
+            if (earlier - now).max() <= allowed:
                 break
         self._steps = None
 
