@@ -8,11 +8,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from hpcspec.core.base import Estimator
-from hpcspec.core.inputs import check_rows
+from hpcspec.core.inputs import as_sparse
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.core.scaling import fit_scaling
 from hpcspec.graph.components import Components
-from hpcspec.graph.neighbors import find_neighbours
+from hpcspec.graph.neighbors import Neighbours, find_neighbours
 from hpcspec.graph.neighbors.recall import USUAL_RECALL
 from hpcspec.graph.precomputed import given_graph
 from hpcspec.graph.weights import neighbour_graph
@@ -58,18 +58,24 @@ class GraphEstimator(Estimator):
         """This rank's rows, checked and scaled, and their layout. Collective."""
         self._check_graph_options()
         with report.stage("check"):
-            rows, layout = check_rows(report.comm, X)
-            self.n_features_in_ = rows.shape[1]
+            rows, layout = self._first_look(report.comm, X)
             if self.scale is not None:
-                rows = fit_scaling(rows, layout, self.scale).apply(rows)
+                scaling = fit_scaling(rows, layout, self.scale)
+                self._shift_, self._factor_ = scaling.shift, scaling.factor
+                rows = scaling.apply(rows)
         return rows, layout
+
+    def _remember(self, X: Matrix, neighbours: Neighbours | None, report: Report) -> None:
+        """Keep what new rows will need, in an estimator that takes them. Collective."""
 
     def _graph(self, X: Matrix, layout: RowLayout, seed: int, report: Report) -> Adjacency:
         if layout.n < 2:
             raise InputError("a graph needs at least 2 rows, but the input has 1 sample")
         if self.affinity == "precomputed":
             with report.stage("graph"):
+                X = as_sparse(layout.comm, X)
                 graph = given_graph(X, layout, self.symmetrise)
+                self._remember(X, None, report)
         else:
             with report.stage("neighbors"):
                 neighbours = find_neighbours(
@@ -90,6 +96,7 @@ class GraphEstimator(Estimator):
                 )
             with report.stage("graph"):
                 graph = neighbour_graph(neighbours, self.weights, self.gamma)
+                self._remember(X, neighbours, report)
         edges = layout.comm.allreduce(len(graph.weights)) // 2
         report.facts["graph"] = {"vertices": layout.n, "edges": edges}
         return graph

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,12 @@ import scipy.sparse as sp
 from mpi4py import MPI
 
 from hpcspec.parallel.errors import InputError, raise_together, together
+from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.rows import Matrix, RowLayout
+
+# SciPy converts by way of two 64-bit coordinates, and a graph then has its own weights and columns.
+_BYTES_PER_ENTRY = 40
+_WORTH_ASKING_BYTES = 1 << 24
 
 
 def _as_matrix(X: Any, name: str) -> Matrix:
@@ -122,6 +128,17 @@ def check_rows(
     return rows, layout
 
 
+def as_sparse(comm: MPI.Intracomm, affinities: Matrix) -> sp.csr_array:
+    """Checked rows of affinities as CSR, unless they are too many to hold. Collective."""
+    if not isinstance(affinities, np.ndarray):
+        return affinities
+    needed = _BYTES_PER_ENTRY * comm.allreduce(np.count_nonzero(affinities), op=MPI.MAX)
+    if needed > _WORTH_ASKING_BYTES:
+        remedy = "keep only each row's largest entries, in a sparse matrix"
+        require_memory(comm, needed, "a dense affinity matrix", remedy)
+    return sp.csr_array(affinities)
+
+
 def column_names(comm: MPI.Comm, X: Any) -> list[str]:
     """A data frame's column names, which must agree on all ranks that have them. Collective."""
     mine = list(getattr(X, "columns", []))
@@ -131,7 +148,7 @@ def column_names(comm: MPI.Comm, X: Any) -> list[str]:
     return named[0] if named else []
 
 
-def check_column_names(comm: MPI.Comm, X: Any, fitted: list[str]) -> None:
+def check_column_names(comm: MPI.Comm, X: Any, fitted: Iterable[str]) -> None:
     """Refuse a data frame whose columns are not those that a model was fitted on. Collective."""
     for place, (given, wanted) in enumerate(zip(column_names(comm, X), fitted, strict=False)):
         if given != wanted:

@@ -38,7 +38,7 @@ def _survey(
     return loops, balance
 
 
-def _refuse_negative(rows: sp.csr_array, layout: RowLayout, smallest: float) -> None:
+def refuse_negative(rows: sp.csr_array, layout: RowLayout, smallest: float) -> None:
     problem = None
     if smallest < 0:
         e = int((rows.data < 0).argmax())
@@ -95,7 +95,7 @@ def given_graph(
         )
     rows = sp.csr_array(W).astype(np.float64, copy=False)
     smallest = rows.data.min(initial=1)
-    _refuse_negative(rows, layout, smallest)
+    refuse_negative(rows, layout, smallest)
     bits = np.ascontiguousarray(rows.data).view(np.uint64)
     loops, balance = _survey(rows.indptr.astype(np.int64), rows.indices, bits, layout.start)
     if loops or smallest == 0:

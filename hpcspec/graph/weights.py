@@ -18,6 +18,40 @@ _LARGEST_LOCAL_EXPONENT = 25.0
 _SMALLEST_WEIGHT = 1e-100
 
 
+def _decay(squares: np.ndarray, widths: np.ndarray | float) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        exponents = squares / np.maximum(widths, 1e-300)
+    np.minimum(exponents, _LARGEST_LOCAL_EXPONENT, out=exponents)
+    return np.exp(np.negative(exponents, out=exponents), out=exponents)
+
+
+def _local_decay(squares: np.ndarray, their_scales: np.ndarray) -> np.ndarray:
+    own = np.sqrt(squares[:, -1:])
+    # A row with only copies of itself for neighbours has no scale, and takes the asker's.
+    return _decay(squares, np.where(their_scales > 0, their_scales, own) * own)
+
+
+def _fixed_decay(squares: np.ndarray, gamma: float, exponent: int) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.maximum(np.exp(-np.ldexp(gamma * squares, 2 * exponent)), _SMALLEST_WEIGHT)
+
+
+def outside_weights(
+    squares: np.ndarray,
+    their_scales: np.ndarray,
+    weights: str,
+    gamma: float | None,
+    width: float,
+    exponent: int,
+) -> np.ndarray:
+    """The weights from new rows to their neighbours, given the graph's mean squared scale."""
+    if weights == "local":
+        return _local_decay(squares, their_scales)
+    if weights == "gaussian":
+        return _decay(squares, width) if gamma is None else _fixed_decay(squares, gamma, exponent)
+    return np.ones_like(squares)
+
+
 def _local_weights(neighbours: Neighbours) -> np.ndarray:
     """exp(-d^2 / (s_i s_j)), with s the distance to the last neighbour."""
     layout, squares = neighbours.layout, neighbours.squares
@@ -26,10 +60,7 @@ def _local_weights(neighbours: Neighbours) -> np.ndarray:
     all_scales, columns = halo.extend(scales), halo.columns.reshape(squares.shape)
     weights = np.empty_like(squares)
     for rows in row_chunks(*squares.shape):
-        own, other = scales[rows, None], all_scales.take(columns[rows])
-        # A row with only copies of itself for neighbours has no scale, and takes the asker's.
-        products = np.maximum(np.where(other > 0, other, own) * own, 1e-300)
-        np.exp(-np.minimum(squares[rows] / products, _LARGEST_LOCAL_EXPONENT), out=weights[rows])
+        weights[rows] = _local_decay(squares[rows], all_scales.take(columns[rows]))
     return weights
 
 
@@ -37,18 +68,16 @@ def _gaussian_weights(neighbours: Neighbours, gamma: float | None) -> np.ndarray
     """exp(-gamma d^2); by default gamma is 1 over the mean squared distance to the last one."""
     comm, squares = neighbours.layout.comm, neighbours.squares
     if gamma is None:
-        width = max(comm.allreduce(squares[:, -1].sum()) / neighbours.layout.n, 1e-300)
-        return np.exp(-np.minimum(squares / width, _LARGEST_LOCAL_EXPONENT))
-    with np.errstate(over="ignore"):
-        weights = np.exp(-np.ldexp(gamma * squares, 2 * neighbours.exponent))
-    emptied = neighbours.ids[weights[:, 0] < _SMALLEST_WEIGHT]
+        return _decay(squares, comm.allreduce(squares[:, -1].sum()) / neighbours.layout.n)
+    weights = _fixed_decay(squares, gamma, neighbours.exponent)
+    emptied = neighbours.ids[weights[:, 0] <= _SMALLEST_WEIGHT]
     if count := comm.allreduce(len(emptied)):
         first = comm.allreduce(emptied.min(initial=neighbours.layout.n), op=MPI.MIN)
         raise InputError(
             f"gamma={gamma:g} is too large for these distances: it leaves {count:,} rows with no "
             f"weight, first row {first}. Lower gamma, or leave it unset"
         )
-    return np.maximum(weights, _SMALLEST_WEIGHT)
+    return weights
 
 
 @kernel

@@ -25,6 +25,12 @@ def _levels_to_the_user() -> int:
     return level
 
 
+def warn_once(comm: MPI.Comm, message: str) -> None:
+    """Show a warning on the first rank, at the user's own line."""
+    if comm.rank == 0:
+        warnings.warn(message, DataWarning, stacklevel=_levels_to_the_user())
+
+
 class Report:
     """Collects `facts`: plain JSON values that are the same on every rank."""
 
@@ -51,5 +57,4 @@ class Report:
     def warn(self, message: str) -> None:
         """Record a warning on every rank, and show it on the first."""
         self.facts["warnings"].append(message)
-        if self.comm.rank == 0:
-            warnings.warn(message, DataWarning, stacklevel=_levels_to_the_user())
+        warn_once(self.comm, message)

@@ -9,11 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
-from sklearn.utils.validation import check_is_fitted
 
 from hpcspec.contour.pencil import Window
 from hpcspec.core.graph_estimator import GraphEstimator
-from hpcspec.core.inputs import check_column_names, check_rows, column_names
 from hpcspec.core.labels import encode_classes, numeric_targets
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.core.scaling import fit_scaling
@@ -86,6 +84,8 @@ class CMSE(GraphEstimator):
         report_: Stage times, residuals, the grid's work and warnings, as plain JSON values.
     """
 
+    _row_attributes = ("transduction_", "embedding_", "label_codes_")
+
     n_components: int | None
     pencil: str
     mu: float
@@ -135,12 +135,8 @@ class CMSE(GraphEstimator):
         comm, seed, report = self._begin_fit()
         self._check_options()
         plan = SubspacePlan.from_options(self.options(), comm.size)
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
         with report.stage("check"):
-            if names := column_names(comm, X):
-                self.feature_names_in_ = np.array(names, object)
-            X, layout = check_rows(comm, X)
+            X, layout = self._first_look(comm, X)
             if self.target == "classes":
                 labels = encode_classes(y, layout, self.unlabelled)
                 job = _Job(X, layout, labels.codes, len(labels.classes), plan, seed, report)
@@ -164,7 +160,6 @@ class CMSE(GraphEstimator):
             learnt_from = self._fit_linear(job, targets, pencil)
         with report.stage("transduction"):
             self._transduce(job, targets.rows, learnt_from.rows)
-        self.n_features_in_ = X.shape[1]
         self.report_ = report.facts
         return self
 
@@ -174,22 +169,15 @@ class CMSE(GraphEstimator):
 
     def transform(self, X: Any) -> np.ndarray:
         """Embed this rank's new rows. Needs a linear pencil."""
-        check_is_fitted(self, "report_")
+        self._require_fit()
         if not hasattr(self, "components_"):
             raise InputError(
                 "pencil='laplacian' is transductive: it embeds and labels only the rows it was "
                 "fitted on (see embedding_ and transduction_). Fit with the new rows included "
                 "and unlabelled, or use pencil='lpp'"
             )
-        comm = enter(self.comm)
-        check_column_names(comm, X, list(getattr(self, "feature_names_in_", [])))
-        X, layout = check_rows(comm, X, fitting=False)
-        if layout.n and X.shape[1] != self.n_features_in_:
-            raise InputError(
-                f"X has {X.shape[1]} features, but CMSE is expecting {self.n_features_in_} "
-                "features as input"
-            )
-        if not layout.n_local:
+        X = self._checked_new_rows(enter(self.comm), X)
+        if not X.shape[0]:
             return np.empty((0, len(self.components_)))
         return CentredRows(X, self.mean_).times(self.components_.T)
 
@@ -382,6 +370,12 @@ class CMSE(GraphEstimator):
         """Class codes for embedded rows. Collective."""
         if self.classifier == "least_squares" or not comm.allreduce(len(embedded)):
             return self._regress(embedded).argmax(axis=1)
+        if not hasattr(self, "label_codes_"):
+            raise InputError(
+                "this result of format version 1 does not say which rows were labelled "
+                "(label_codes_), which the nearest-row classifier needs; fit it again, or "
+                "set_params(classifier='least_squares')"
+            )
         known = self.label_codes_ >= 0
         layout = RowLayout.of(comm, int(known.sum()))
         _, nearest = nearest_rows(embedded, self.embedding_[known], layout, _EQUAL_DISTANCES)

@@ -7,13 +7,16 @@ from typing import Any, Self
 import numpy as np
 from mpi4py import MPI
 
-from hpcspec.core.graph_estimator import GraphEstimator
+from hpcspec.core.new_points import EmbedsNewRows
 from hpcspec.core.options import check_count, check_positive
 from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.linalg.eigensolver import lowest_eigenpairs
 from hpcspec.linalg.tall import fix_signs
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
+
+# Near lambda = 1 a vertex's neighbours say nothing of it, and dividing would only magnify noise.
+_LEAST_DIVISOR = 1e-3
 
 
 def _contrasts(graph: Adjacency, component: np.ndarray, count: int) -> np.ndarray:
@@ -27,7 +30,7 @@ def _contrasts(graph: Adjacency, component: np.ndarray, count: int) -> np.ndarra
     return table[component]
 
 
-class LaplacianEigenmap(GraphEstimator):
+class LaplacianEigenmap(EmbedsNewRows):
     """The lowest eigenvectors of L u = lambda D u after the constant one, with U^T D U = I.
 
     `fit` is collective: every rank passes its own consecutive rows, and the same options. The
@@ -113,3 +116,9 @@ class LaplacianEigenmap(GraphEstimator):
     def fit_transform(self, X: Any, y: None = None) -> np.ndarray:
         """Fit, and return `embedding_`."""
         return self.fit(X).embedding_
+
+    def _extended(self, sums: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+        """A row of W u = (1 - lambda) D u, solved for the new vertex."""
+        divisors = 1 - self.eigenvalues_
+        divisors[np.abs(divisors) < _LEAST_DIVISOR] = 1
+        return super()._extended(sums, degrees) / divisors

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 from mpi4py import MPI
 
-from hpcspec.graph.neighbors.lists import Lists, make_keys
-from hpcspec.graph.neighbors.scan import Scanner
+from hpcspec.graph.neighbors.lists import Lists, make_keys, outside_keys, search_all_ranks
+from hpcspec.graph.neighbors.scan import Scanner, brute_force
 from hpcspec.linalg.kmeans import lloyd, nearest_centres
 from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.linalg.tall import row_chunks
@@ -50,6 +50,12 @@ def _train(points: np.ndarray, layout: RowLayout, seed: int) -> tuple[np.ndarray
     return origin, centres[on_first_rank(comm, _neighbourly_order, centres)]
 
 
+def _by_cell(items: np.ndarray, cells: np.ndarray, n_cells: int) -> dict[int, np.ndarray]:
+    """The items of each cell that has any, in ascending order of cell."""
+    items, starts = items[order_by_group(cells, n_cells)], offsets_of(np.bincount(cells))
+    return {c: items[starts[c] : starts[c + 1]] for c in np.flatnonzero(np.diff(starts)).tolist()}
+
+
 class Cells:
     """This rank's cells, with their points in order of cell and then of input row. Collective."""
 
@@ -68,6 +74,7 @@ class Cells:
         middles = (self.starts[:-1] + self.starts[1:]) // 2
         owners = np.minimum(middles * comm.size // layout.n, comm.size - 1)
         self._mine = range(*np.searchsorted(owners, [comm.rank, comm.rank + 1]))
+        self._own = slice(self._mine.start, self._mine.stop)
 
         route = Route(comm, owners[cell])
         order = order_by_group(route.send(cell), n_cells)
@@ -79,19 +86,24 @@ class Cells:
     def _rows(self, cell: int) -> slice:
         return slice(*(self.starts[cell : cell + 2] - self.layout.start))
 
-    def wall_distances(self, cell: int, points: np.ndarray) -> np.ndarray:
-        """Lower bounds on the distance from points of `cell` to any point of the other cells."""
-        across = self._offsets - self._offsets[cell]
+    def wall_distances(self, cell: int, points: np.ndarray, singly: bool = False) -> np.ndarray:
+        """Lower bounds on the distance from points of `cell` to any point of the other cells.
+
+        `singly` gives only this rank's cells, and bounds that do not depend on the other points.
+        """
+        dtype, others = (np.float64, self._own) if singly else (np.float32, slice(None))
+        across = self._offsets[others] - self._offsets[cell]
         squares = np.einsum("ij,ij->i", across, across)
         lengths = np.sqrt(np.maximum(squares, 1e-300))
-        inside = (points - self._centres[cell]).astype(np.float32)
+        inside = (points - self._centres[cell]).astype(dtype, copy=False)
         # The bounds allow for rounding, here and when the points were given their cells.
         rounding = (points.shape[1] + 8) * np.finfo(np.float32).eps
-        radius = np.sqrt(np.einsum("ij,ij->i", inside, inside).max(initial=0))
+        radii = np.sqrt(np.einsum("ij,ij->i", inside, inside))
+        radius = radii[:, None] if singly else radii.max(initial=0)
         far = np.linalg.norm(self._offsets[cell]) + lengths + radius
         halves = lengths / 2 - rounding * (lengths + radius) - 1e-8 * rounding * far**2 / lengths
-        directions = (across / lengths[:, None]).astype(np.float32)
-        return np.maximum(halves, -1e30).astype(np.float32) - inside @ directions.T
+        directions = (across / lengths[:, None]).astype(dtype, copy=False)
+        return np.maximum(halves, -1e30).astype(dtype, copy=False) - inside @ directions.T
 
     def cell_at(self, positions: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, positions, side="right") - 1
@@ -131,7 +143,9 @@ class Cells:
         if size:
             yield np.divmod(np.concatenate(batch), n_cells)
 
-    def _scan_cells(self, scanner: Scanner, cells: np.ndarray, asking: list[np.ndarray]) -> None:
+    def _scan_cells(
+        self, scanner: Scanner, cells: np.ndarray, asking: dict[int, np.ndarray]
+    ) -> None:
         """Scan each of the ascending `cells` for its `asking` points. Collective."""
         remote = cells[(cells < self._mine.start) | (cells >= self._mine.stop)]
         positions = ranges(self.starts[remote], self.starts[remote + 1])
@@ -151,10 +165,47 @@ class Cells:
         nothing = np.empty((2, 0), np.intp)
         while self.comm.allreduce((batch := next(batches, None)) is not None, op=MPI.LOR):
             points, cells = nothing if batch is None else batch
-            counts = np.bincount(cells, minlength=len(sizes))
-            asking = np.split(points[order_by_group(cells, len(counts))], np.cumsum(counts))
-            wanted = np.flatnonzero(counts)
+            asking = _by_cell(points, cells, len(sizes))
+            wanted = np.array(list(asking), np.intp)
             remote_bytes = int(sizes[wanted].sum()) * self.points.itemsize * self.points.shape[1]
             turns = self.comm.allreduce(remote_bytes // _FETCH_BYTES + 1, op=MPI.MAX)
             for turn in range(turns):  # Striding gives every turn a like share of the work.
                 self._scan_cells(scanner, wanted[turn::turns], asking)
+
+    def nearest_to(self, queries: np.ndarray, length: int, k: int, reach: float) -> Lists:
+        """The lists of outside queries. Collective.
+
+        A query scans the cell of its nearest centre, and then those whose wall is within `reach`
+        times the distance to its k-th there. Queries travel to the cells, since they may be few.
+        """
+        n_cells, homes = len(self._centres), Lists.empty(len(queries), 1)
+        nearest_centre = brute_force(self._centres.astype(queries.dtype), np.arange(n_cells))
+        nearest_centre(queries, outside_keys(len(queries)), homes)
+
+        def search(everyone: np.ndarray, their_homes: np.ndarray, lists: Lists) -> None:
+            scanner = Scanner(everyone, outside_keys(len(everyone)), lists)
+            at_home = _by_cell(np.arange(len(everyone)), their_homes, n_cells)
+            self._scan_own(scanner, at_home)
+            kth, last = reduced(self.comm, lists.squares[:, [k - 1, -1]], MPI.MIN).T
+            np.minimum(lists.squares, last[:, None], out=lists.squares)
+            self._scan_own(scanner, self._visitors(everyone, at_home, reach * np.sqrt(kth)))
+
+        return search_all_ranks(self.comm, queries, homes.keys[:, 0], length, search)
+
+    def _scan_own(self, scanner: Scanner, asking: dict[int, np.ndarray]) -> None:
+        for cell, queries in asking.items():
+            if cell in self._mine:
+                self._scan(scanner, queries, cell, self._parts(), self._rows(cell))
+
+    def _visitors(
+        self, queries: np.ndarray, at_home: dict[int, np.ndarray], radii: np.ndarray
+    ) -> dict[int, np.ndarray]:
+        """For each of this rank's cells, the queries from other cells that reach its wall."""
+        visitors, cells = [], []
+        for home, asking in at_home.items():
+            walls = self.wall_distances(home, queries[asking], singly=True)
+            which, reached = np.nonzero(walls <= radii[asking, None])
+            reached += self._mine.start
+            visitors.append(asking[which[reached != home]])
+            cells.append(reached[reached != home])
+        return _by_cell(np.concatenate(visitors), np.concatenate(cells), len(self._centres))

@@ -8,10 +8,10 @@ import numpy as np
 from mpi4py import MPI
 
 from hpcspec.graph.neighbors.cells import Cells
-from hpcspec.graph.neighbors.lists import NO_KEY, Lists, LocalSearch, ids_of, positions_of
+from hpcspec.graph.neighbors.lists import NO_KEY, Lists, ids_of, positions_of, search_all_ranks
 from hpcspec.graph.neighbors.projection import Projector
 from hpcspec.graph.neighbors.recall import Witnesses, allowed_misses, input_keys
-from hpcspec.graph.neighbors.scan import Scanner, squared_distance
+from hpcspec.graph.neighbors.scan import brute_force, squared_distance
 from hpcspec.parallel.exchange import all_rows, reduced
 from hpcspec.parallel.jit import summing_kernel
 from hpcspec.parallel.rows import RowLayout
@@ -24,15 +24,6 @@ _FETCH_BYTES = 1 << 25
 # buys no better graph. Unless a recall is demanded, a row is compared with this many at most.
 _AFFORDABLE_ROWS = 30_000
 _AFFORDABLE_CELLS = 20
-
-
-def brute_force(
-    points: np.ndarray, keys: np.ndarray, penalties: np.ndarray | None = None
-) -> LocalSearch:
-    def search(queries: np.ndarray, query_keys: np.ndarray, lists: Lists) -> None:
-        Scanner(queries, query_keys, lists).scan(np.arange(len(queries)), points, keys, penalties)
-
-    return search
 
 
 def exact_neighbours(
@@ -105,7 +96,7 @@ def _working_space(
         projector = Projector(X, layout, seed)
         longest = _MOST_CANDIDATES_PER_NEIGHBOUR * max(k, 10)
         while dimensions <= projector.most_dimensions:
-            points, penalties = projector.project(X, dimensions)
+            points, penalties = projector.onto(dimensions).of_rows(X)
             search = brute_force(points, input_keys(layout), penalties)
             places = witnesses.places_in(witnesses.search(points, longest, search))
             if (places == longest).mean() <= misses / 2:
@@ -175,3 +166,46 @@ def approximate_neighbours(
         reach=float(reach),
     )
     return cells.keys, lists
+
+
+@summing_kernel
+def _measure_own(
+    queries: np.ndarray,
+    rows: np.ndarray,
+    start: int,
+    candidates: np.ndarray,
+    squares: np.ndarray,
+    keys: np.ndarray,
+) -> None:
+    """Offer, at their true distances, the candidates that are among `rows`."""
+    for q in range(len(candidates)):
+        for key in candidates[q]:
+            row = (key >> 32) - start
+            if 0 <= row < len(rows):
+                insert_sorted(squares, keys, q, squared_distance(queries, q, rows, row), key)
+
+
+class CellIndex:
+    """The rows' cells, for outside queries, with the settings of an earlier search. Collective."""
+
+    def __init__(self, X: np.ndarray, layout: RowLayout, seed: int, facts: dict[str, Any]) -> None:
+        self._X, self._layout = X, layout
+        self._reach = facts.get("reach", 1.0)
+        self._length = facts.get("candidates", facts["n_neighbors"])
+        self._projection = None
+        points, penalties = X, np.zeros(len(X), X.dtype)
+        if facts.get("dimensions", X.shape[1]) < X.shape[1]:
+            self._projection = Projector(X, layout, seed).onto(facts["dimensions"])
+            points, penalties = self._projection.of_rows(X)
+        self._cells = Cells(points, penalties, layout, seed)
+
+    def nearest_to(self, queries: np.ndarray, k: int) -> Lists:
+        """The k nearest rows of each of this rank's queries. Collective."""
+        if self._projection is None:
+            return self._cells.nearest_to(queries, k, k, self._reach)
+        points = self._projection.of_queries(queries)
+        candidates = self._cells.nearest_to(points, self._length, k, self._reach).keys
+        return search_all_ranks(self._layout.comm, queries, candidates, k, self._measure)
+
+    def _measure(self, queries: np.ndarray, candidates: np.ndarray, lists: Lists) -> None:
+        _measure_own(queries, self._X, self._layout.start, candidates, lists.squares, lists.keys)

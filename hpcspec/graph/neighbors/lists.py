@@ -25,6 +25,11 @@ def make_keys(ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return (ids.astype(np.int64) << 32) | positions
 
 
+def outside_keys(count: int) -> np.ndarray:
+    """Keys for queries that are none of the rows, and so skip none."""
+    return np.full(count, -1)
+
+
 def ids_of(keys: np.ndarray) -> np.ndarray:
     return keys >> 32
 
@@ -64,8 +69,8 @@ class Lists:
         _merge(self.squares, self.keys, rows, more.squares, more.keys)
 
 
-# Fills the lists from this rank's rows, given the queries and the keys that they must skip.
-# All ranks call it together, with the same queries.
+# Fills the lists from this rank's rows, given the queries and what travels with each: as a rule,
+# the key that it must skip. All ranks call it together, with the same queries.
 LocalSearch = Callable[[Any, np.ndarray, Lists], None]
 
 

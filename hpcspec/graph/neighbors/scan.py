@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hpcspec.graph.neighbors.lists import Lists
+from hpcspec.graph.neighbors.lists import Lists, LocalSearch
 from hpcspec.parallel.jit import inlined, summing_kernel
 from hpcspec.parallel.simd import (
     TILE_COLUMNS,
@@ -136,3 +136,12 @@ class Scanner:
                 self._queries, self._query_keys, asking, group, point_keys[part], penalties[part],
                 middle, self._trust, panels, self._lists.squares, self._lists.keys,
             )  # fmt: skip
+
+
+def brute_force(
+    points: np.ndarray, keys: np.ndarray, penalties: np.ndarray | None = None
+) -> LocalSearch:
+    def search(queries: np.ndarray, query_keys: np.ndarray, lists: Lists) -> None:
+        Scanner(queries, query_keys, lists).scan(np.arange(len(queries)), points, keys, penalties)
+
+    return search

@@ -12,6 +12,7 @@ from hpcspec.graph.neighbors.lists import (
     Lists,
     LocalSearch,
     best_of_all_ranks,
+    outside_keys,
     search_all_ranks,
 )
 from hpcspec.graph.neighbors.recall import Witnesses, allowed_misses, input_keys
@@ -104,21 +105,35 @@ def _parts(matrix: Any) -> _Csr:
     )
 
 
-def _without_unused_columns(X: sp.csr_array, layout: RowLayout) -> sp.csr_array:
-    """Hashed features may number billions, and the index has a slot for each."""
+def _used_columns(X: sp.csr_array, layout: RowLayout) -> np.ndarray | None:
+    """Those to keep, if not all: hashed features may number billions, and each takes a slot."""
     if X.shape[1] <= max(layout.comm.allreduce(X.nnz), 1 << 20):
-        return X
-    used = np.unique(all_rows(layout.comm, np.unique(X.indices).astype(np.int64)))
-    return csr_from_parts(X.data, np.searchsorted(used, X.indices), X.indptr, len(used))
+        return None
+    return np.unique(all_rows(layout.comm, np.unique(X.indices).astype(np.int64)))
 
 
-class _Index:
-    def __init__(self, X: sp.csr_array, layout: RowLayout) -> None:
+class SparseIndex:
+    """Collective. `nearest_to` reads `share` of the entries that an exact search reads."""
+
+    def __init__(self, X: sp.csr_array, layout: RowLayout, share: float = 1) -> None:
+        self._used, self._share = _used_columns(X, layout), share
+        X = self.points = self._narrowed(X)[0]
         self._layout, self._keys = layout, input_keys(layout)
         self._rows, self._postings = _parts(X), _parts(X.tocsc())
         self._lengths = X.astype(np.float64).power(2) @ np.ones(X.shape[1])
         self._by_length = np.argsort(self._lengths, kind="stable")
         self._usage = reduced(layout.comm, np.diff(self._postings[0]))
+
+    def _narrowed(self, X: sp.csr_array) -> tuple[sp.csr_array, np.ndarray]:
+        """X in the columns of the index, and each row's squared length in the others."""
+        if self._used is None:
+            return X, np.zeros(X.shape[0])
+        places = np.searchsorted(self._used, X.indices)
+        kept = np.append(self._used, -1)[places] == X.indices
+        rows = np.searchsorted(X.indptr, np.flatnonzero(~kept), side="right") - 1
+        rest = np.bincount(rows, np.square(X.data[~kept], dtype=np.float64), X.shape[0])
+        indptr = offsets_of(kept)[X.indptr]
+        return csr_from_parts(X.data[kept], places[kept], indptr, len(self._used)), rest
 
     def _pruned(self, queries: sp.csr_array, share: float) -> sp.csr_array:
         """Each query's most telling entries for their cost, up to `share` of its whole cost."""
@@ -151,6 +166,13 @@ class _Index:
 
         return run
 
+    def nearest_to(self, queries: sp.csr_array, k: int) -> Lists:
+        """The k nearest rows of each of this rank's outside queries. Collective."""
+        (queries, rest), keys = self._narrowed(queries), outside_keys(queries.shape[0])
+        lists = search_all_ranks(self._layout.comm, queries, keys, k, self.search(self._share))
+        lists.squares[:] += rest[:, None]
+        return lists
+
 
 def sparse_neighbours(
     X: sp.csr_array,
@@ -161,8 +183,8 @@ def sparse_neighbours(
     facts: dict[str, Any],
 ) -> tuple[np.ndarray, Lists]:
     """This rank's keys and their k nearest; all of them if `recall` is 1. Collective."""
-    X = _without_unused_columns(X, layout)
-    index, keys = _Index(X, layout), input_keys(layout)
+    index, keys = SparseIndex(X, layout), input_keys(layout)
+    X = index.points
     if recall == 1:
         return keys, search_all_ranks(layout.comm, X, keys, k, index.search(1))
     witnesses = Witnesses(X, layout, k, seed, index.search(1))
