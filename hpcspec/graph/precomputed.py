@@ -9,7 +9,7 @@ from mpi4py import MPI
 from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.linalg.assemble import entry_rows, transposed
 from hpcspec.parallel.errors import InputError, raise_together
-from hpcspec.parallel.exchange import csr_from_parts, offsets_of, reduced
+from hpcspec.parallel.exchange import csr_from_parts, offsets_of
 from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.rows import RowLayout
 
@@ -72,17 +72,6 @@ def _symmetrised(rows: sp.csr_array, layout: RowLayout, rule: str | None) -> sp.
     return rows + mirror if rule == "sum" else (rows + mirror) / 2
 
 
-def _balanced(rows: sp.csr_array, layout: RowLayout) -> RowLayout:
-    """A layout with about equal work on each rank; the present one if it is near enough."""
-    comm = layout.comm
-    work = rows.indptr + _ROW_COST_IN_EDGES * np.arange(layout.n_local + 1)
-    shares = comm.allgather(int(work[-1]))
-    if max(shares) <= 1.15 * sum(shares) / comm.size:
-        return layout
-    borders = np.linspace(0, sum(shares), comm.size + 1) - sum(shares[: comm.rank])
-    return RowLayout(comm, reduced(comm, np.searchsorted(work[:-1], borders)))
-
-
 def given_graph(
     W: np.ndarray | sp.csr_array, layout: RowLayout, symmetrise: str | None
 ) -> Adjacency:
@@ -104,5 +93,5 @@ def given_graph(
         rows = csr_from_parts(rows.data[keep], rows.indices[keep], indptr, layout.n)
     if symmetrise == "sum" or comm.allreduce(int(balance), op=MPI.SUM) % 2**64:
         rows = _symmetrised(rows, layout, symmetrise)
-    target = _balanced(rows, layout)
+    target = layout.balanced(rows.indptr + _ROW_COST_IN_EDGES * np.arange(layout.n_local + 1))
     return Adjacency.from_rows(layout.move(rows, target), target, target.indices())

@@ -31,6 +31,29 @@ def _add_volumes_and_cuts(
         totals[places[i], 1] += leaving
 
 
+def volumes_and_cuts(
+    graph: Adjacency, labels: np.ndarray, mass: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Total degree (or `mass`) and leaving weight of this rank's share of clusters. Collective.
+
+    Clusters of volume 0 are left out.
+    """
+    comm = graph.layout.comm
+    count = comm.allreduce(int(labels.max(initial=0)), op=MPI.MAX) + 1
+    labels = labels.astype(index_type(count), copy=False)
+    clusters = Halo(RowLayout.even(comm, count), labels)
+    totals = np.zeros((clusters.size, 2))
+    _add_volumes_and_cuts(
+        graph.indptr, graph.columns, graph.weights, graph.halo.own.start,
+        graph.halo.extend(labels), clusters.columns, totals,
+    )  # fmt: skip
+    if mass is not None:
+        totals[:, 0] = np.bincount(clusters.columns, mass, clusters.size)
+    totals = clusters.accumulate(totals)
+    volumes, cuts = totals[totals[:, 0] > 0].T
+    return volumes, cuts
+
+
 def partition_quality(
     graph: Adjacency, labels: np.ndarray, resolution: float = 1.0
 ) -> dict[str, float]:
@@ -39,16 +62,7 @@ def partition_quality(
     A cluster without edges adds nothing to either, so both are 0 for an edgeless graph.
     """
     comm = graph.layout.comm
-    count = comm.allreduce(int(labels.max(initial=0)), op=MPI.MAX) + 1
-    labels = labels.astype(index_type(count))
-    clusters = Halo(RowLayout.even(comm, count), labels)
-    totals = np.zeros((clusters.size, 2))
-    _add_volumes_and_cuts(
-        graph.indptr, graph.columns, graph.weights, graph.halo.own.start,
-        graph.halo.extend(labels), clusters.columns, totals,
-    )  # fmt: skip
-    totals = clusters.accumulate(totals)
-    volumes, cuts = totals[totals[:, 0] > 0].T
+    volumes, cuts = volumes_and_cuts(graph, labels)
     whole = comm.allreduce(float(volumes.sum()))
     shares = volumes / whole
     terms = (volumes - cuts) / whole - resolution * shares**2

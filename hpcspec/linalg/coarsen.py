@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcspec.linalg.adjacency import Adjacency
-from hpcspec.parallel.exchange import Route, csr_from_parts, index_type
+from hpcspec.parallel.exchange import Route, csr_from_parts, index_type, offsets_of
 from hpcspec.parallel.halo import Halo
-from hpcspec.parallel.jit import kernel
+from hpcspec.parallel.jit import inlined, kernel
 from hpcspec.parallel.random import row_hashes
 from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.simd import prefetch_item
 
 # Just under a half, so that rounding never decides between weights such as 0.1 and 0.2.
 _STRONG_SHARE = 0.4987
@@ -19,6 +20,7 @@ _STRONG_SHARE = 0.4987
 # would lose an eigenvector.
 _LOOSE_SHARE = 0.1
 _LAST = np.uint64(2**64 - 1)
+_AHEAD = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,15 @@ def _first_strong_neighbours(
     return chosen
 
 
+@inlined
+def prefetch_row(columns: np.ndarray, weights: np.ndarray, start: int) -> None:
+    """Start fetching the first dozen entries of a row."""
+    prefetch_item(columns, start)
+    prefetch_item(columns, start + 12)
+    prefetch_item(weights, start)
+    prefetch_item(weights, start + 8)
+
+
 @kernel
 def _merge_rows(
     indptr: np.ndarray,
@@ -58,23 +69,28 @@ def _merge_rows(
     out_indptr: np.ndarray,
     out_columns: np.ndarray,
     out_weights: np.ndarray,
-    last_member: np.ndarray,
-    earlier_member: np.ndarray,
+    ends: np.ndarray,
+    members: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    for i in range(len(row_group)):
-        earlier_member[i], last_member[row_group[i]] = last_member[row_group[i]], i
-    start = np.uint64(0)
-    for group in range(len(last_member)):
-        stop, i = start, last_member[group]
+    for i in range(len(row_group)):  # A counting sort, which moves each group's start to its end.
+        members[ends[row_group[i]]] = i
+        ends[row_group[i]] += 1
+    start, at = np.uint64(0), 0
+    for group in range(len(sums)):
+        stop = start
         sums[group] = 1.0  # A group that seems listed already gets no edge to itself.
-        while i >= 0:
+        while at < ends[group]:
+            if at + 2 * _AHEAD < len(members):
+                prefetch_item(indptr, members[at + 2 * _AHEAD])
+                prefetch_row(columns, weights, indptr[members[at + _AHEAD]])
+            i = np.uint32(members[at])
             for e in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
                 other = np.uint32(column_group[np.uint32(columns[e])])
                 out_columns[stop] = other
                 stop += np.uint64(sums[other] == 0)
                 sums[other] += weights[e]
-            i = earlier_member[i]
+            at += 1
         for e in range(start, stop):
             other = np.uint32(out_columns[e])
             out_weights[e], sums[other] = sums[other], 0.0
@@ -92,7 +108,8 @@ def _merged(
     columns, weights = np.empty(len(rows[1]) + 1, column_group.dtype), np.empty(len(rows[1]))
     _merge_rows(
         *rows, row_group, column_group, indptr, columns, weights,
-        np.full(n_groups, -1), np.empty(len(row_group), np.int64), np.zeros(n_groups),
+        offsets_of(np.bincount(row_group, minlength=n_groups)), np.empty_like(row_group),
+        np.zeros(n_groups),
     )  # fmt: skip
     return indptr, columns[: indptr[-1]], weights[: indptr[-1]]
 
@@ -132,14 +149,9 @@ def contract(
     )
 
 
-def _parents(graph: Adjacency, loose: np.ndarray, seed: int) -> np.ndarray:
-    """A forest: each vertex points at its first strong neighbour in a hashed order, if earlier."""
-    halo = graph.halo
+def _parents(halo: Halo, neighbour: np.ndarray, turn: np.ndarray) -> np.ndarray:
+    """A forest: each vertex points at its chosen neighbour, if that one's turn is earlier."""
     itself = np.arange(halo.own.start, halo.own.stop)
-    turn = halo.extend(np.where(loose, _LAST, row_hashes(seed, graph.ids)))
-    neighbour = _first_strong_neighbours(
-        graph.indptr, graph.columns, graph.weights, halo.own.start, turn
-    )
     parent = np.where(turn[neighbour] < turn[halo.own], neighbour, itself)
     # A root with no children would stay single, so it joins its neighbour's tree.
     is_childless = halo.accumulate(np.bincount(parent, minlength=halo.size)) == 1
@@ -147,12 +159,17 @@ def _parents(graph: Adjacency, loose: np.ndarray, seed: int) -> np.ndarray:
     return np.where(is_single[halo.own] & ~is_single[neighbour], neighbour, parent)
 
 
-def _aggregates(graph: Adjacency, parent: np.ndarray) -> tuple[np.ndarray, np.ndarray, RowLayout]:
-    """Number the trees. Returns each extended vertex's tree, the roots' mask and their layout."""
-    halo, comm = graph.halo, graph.layout.comm
+def trees(
+    halo: Halo, neighbour: np.ndarray, turn: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, RowLayout]:
+    """Join vertices to their chosen neighbours, in trees that random turns keep small. Collective.
+
+    Returns each extended vertex's tree, the mask of this rank's roots, and their layout.
+    """
+    comm, parent = halo.layout.comm, _parents(halo, neighbour, turn)
     is_root = parent == np.arange(halo.own.start, halo.own.stop)
     layout = RowLayout.of(comm, int(is_root.sum()))
-    tree = np.full(halo.size, -1)
+    tree = np.full(halo.size, -1, index_type(layout.n))
     tree[parent[is_root]] = layout.indices()
     own, waiting = tree[halo.own], np.flatnonzero(~is_root)
     halo.update(tree)
@@ -161,6 +178,18 @@ def _aggregates(graph: Adjacency, parent: np.ndarray) -> tuple[np.ndarray, np.nd
         waiting = waiting[own[waiting] < 0]
         halo.update(tree)
     return tree, is_root, layout
+
+
+def _aggregates(
+    graph: Adjacency, loose: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray, RowLayout]:
+    """The `trees` in which each vertex chooses its first strong neighbour in a hashed order."""
+    halo = graph.halo
+    turn = halo.extend(np.where(loose, _LAST, row_hashes(seed, graph.ids)))
+    neighbour = _first_strong_neighbours(
+        graph.indptr, graph.columns, graph.weights, halo.own.start, turn
+    )
+    return trees(halo, neighbour, turn)
 
 
 def _with_sorted_columns(graph: Adjacency) -> Adjacency:
@@ -179,9 +208,9 @@ def attachment(graph: Adjacency, mass: np.ndarray) -> float:
 def coarsen(graph: Adjacency, mass: np.ndarray, seed: int) -> Coarsening:
     """The Galerkin graph of the aggregates, each owned by the rank of its root. Collective."""
     loose = graph.degrees < _LOOSE_SHARE * attachment(graph, mass) * mass
-    tree, is_root, layout = _aggregates(graph, _parents(graph, loose, seed))
+    tree, is_root, layout = _aggregates(graph, loose, seed)
     if layout.n > 0.7 * graph.layout.n:
-        tree, is_root, layout = _aggregates(graph, _parents(graph, np.zeros_like(loose), seed))
+        tree, is_root, layout = _aggregates(graph, np.zeros_like(loose), seed)
 
     coarse = contract(graph, mass, tree, layout, graph.ids[is_root])
     membership = Halo(layout, tree[graph.halo.own])  # Without the neighbours' aggregates.

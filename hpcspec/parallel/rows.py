@@ -15,6 +15,7 @@ from hpcspec.parallel.exchange import (
     all_rows,
     csr_from_parts,
     offsets_of,
+    reduced,
     swap_rows,
     swap_sparse_rows,
 )
@@ -70,6 +71,17 @@ class RowLayout:
         for border in self.offsets[1:-1].tolist():
             owners += indices >= border
         return owners
+
+    def balanced(self, work_before: np.ndarray) -> RowLayout:
+        """A layout with about equal work on each rank; this one if it is near enough. Collective.
+
+        `work_before` is the work of this rank's rows before each one, and then of them all.
+        """
+        shares = self.comm.allgather(int(work_before[-1]))
+        if max(shares) <= 1.15 * sum(shares) / self.comm.size:
+            return self
+        borders = np.linspace(0, sum(shares), self.comm.size + 1) - sum(shares[: self.comm.rank])
+        return RowLayout(self.comm, reduced(self.comm, np.searchsorted(work_before[:-1], borders)))
 
     def move(self, rows: Rows, target: RowLayout) -> Rows:
         """The same rows in the same order, split as in `target`. Collective."""

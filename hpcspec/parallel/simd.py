@@ -107,19 +107,35 @@ def store(_typing: Any, panel: Any, row: Any, vector: Any) -> _Lowering:
     return types.void(panel, row, vector), lower
 
 
+def _fetch(builder: Any, pointer: Any, n_bytes: int) -> None:
+    byte_pointer = ir.IntType(8).as_pointer()
+    first = builder.bitcast(pointer, byte_pointer)
+    kind = ir.FunctionType(ir.VoidType(), [byte_pointer, _I32, _I32, _I32])
+    fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    for offset in range(0, n_bytes, _CACHE_LINE):
+        builder.call(fetch, [builder.gep(first, [_I32(offset)]), _I32(0), _I32(3), _I32(1)])
+
+
 @intrinsic
 def prefetch(_typing: Any, panel: Any, row: Any) -> _Lowering:
     """Start fetching one row of a panel into the cache."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        byte_pointer = ir.IntType(8).as_pointer()
-        first = builder.bitcast(_row_pointer(context, builder, signature, arguments), byte_pointer)
-        kind = ir.FunctionType(ir.VoidType(), [byte_pointer, _I32, _I32, _I32])
-        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for offset in range(0, _row_vector(panel).lanes * panel.dtype.bitwidth // 8, _CACHE_LINE):
-            builder.call(fetch, [builder.gep(first, [_I32(offset)]), _I32(0), _I32(3), _I32(1)])
+        n_bytes = _row_vector(panel).lanes * panel.dtype.bitwidth // 8
+        _fetch(builder, _row_pointer(context, builder, signature, arguments), n_bytes)
 
     return types.void(panel, row), lower
+
+
+@intrinsic
+def prefetch_item(_typing: Any, array: Any, index: Any) -> _Lowering:
+    """Start fetching one item of a contiguous array. An index past its end does no harm."""
+
+    def lower(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        place = context.cast(builder, arguments[1], index, types.intp)
+        _fetch(builder, builder.gep(_data(context, builder, array, arguments[0]), [place]), 1)
+
+    return types.void(array, index), lower
 
 
 @intrinsic
