@@ -20,16 +20,13 @@ _SMOOTH = 0.1
 _CANDIDATES_REPORTED = 5
 
 
-def noise_level(graph: Adjacency, tau: float) -> float:
+def noise_level(graph: Adjacency, tau: np.ndarray | None) -> float:
     """1 - lambda at the edge of the spectrum of a random graph with these degrees. Collective."""
-    inverse = 1 / (graph.degrees + tau)
-    # Scaled first, since the weights' own squares could overflow.
-    mean = graph.layout.comm.allreduce(graph.degrees.sum()) / graph.layout.n
-    squared = Adjacency(graph.halo, graph.indptr, np.square(graph.weights / mean), graph.ids)
-    variances = squared.times(inverse * mean) * inverse * mean
+    comm, inverse = graph.layout.comm, 1 / (graph.degrees + (0 if tau is None else tau))
+    variances = graph.mean_under_step(inverse) * (graph.degrees * inverse)
     onward = 1 - 1 / np.diff(graph.indptr)  # A walk that never steps back has one edge fewer.
-    total = graph.layout.comm.allreduce((variances * onward) @ graph.degrees)
-    return float(2 * np.sqrt(total / mean / graph.layout.n))
+    total = comm.allreduce((variances * onward) @ graph.degrees)
+    return float(2 * np.sqrt(total / comm.allreduce(graph.degrees.sum())))
 
 
 class Gaps:

@@ -59,7 +59,7 @@ class Partition:
 
 @dataclass(frozen=True, eq=False)
 class Partitioner:
-    """All methods are collective. `share` is tau as a multiple of the mean degree."""
+    """All methods are collective. `share` is the mean tau as a multiple of the mean degree."""
 
     graph: Adjacency
     components: Components
@@ -83,12 +83,11 @@ class Partitioner:
         k = max(counts) if counts else _NOMINAL_CLUSTERS
         return major_components(self.components, k, self.layout.n)
 
-    def _core(self, n_kept: int, share: float) -> tuple[Adjacency, np.ndarray, float]:
-        """The graph of the largest components, its vertices' components, and tau."""
+    def _core(self, n_kept: int, share: float) -> tuple[Adjacency, np.ndarray, np.ndarray | None]:
+        """The graph of the largest components, its vertices' components, and their tau."""
         kept = self.components.rank < n_kept
         core = self.graph.restricted(kept) if n_kept < self.components.count else self.graph
-        tau = share and share * self.layout.comm.allreduce(core.degrees.sum()) / core.layout.n
-        return core, self.components.rank[kept], tau
+        return core, self.components.rank[kept], share * _added_degrees(core) if share else None
 
     def noise_level(self, n_kept: int, share: float) -> float:
         core, _, tau = self._core(n_kept, share)
@@ -126,7 +125,7 @@ class Partitioner:
                 yield from (self._of_pairs(core, n_kept, tau, pairs, k) for k in wanted)
 
     def _solve(
-        self, core: Adjacency, component: np.ndarray, counts: list[int], tau: float,
+        self, core: Adjacency, component: np.ndarray, counts: list[int], tau: np.ndarray | None,
         least_spread: float,
     ) -> Eigenpairs:  # fmt: skip
         settings = self.settings
@@ -148,11 +147,12 @@ class Partitioner:
         return Partition(k, k, labels, quality, float(is_even), rows, core.ids, np.zeros(k), facts)
 
     def _of_pairs(
-        self, core: Adjacency, n_kept: int, tau: float, pairs: Eigenpairs, k: int
+        self, core: Adjacency, n_kept: int, tau: np.ndarray | None, pairs: Eigenpairs, k: int
     ) -> Partition:
         comm, settings, vectors = self.layout.comm, self.settings, pairs.vectors[:, :k]
         with self.report.stage("labels"):
-            squares, mass = np.einsum("ij,ij->i", vectors, vectors), core.degrees + tau
+            mass = core.degrees if tau is None else core.degrees + tau
+            squares = np.einsum("ij,ij->i", vectors, vectors)
             leverage = mass * squares
             typical = comm.allreduce(leverage.sum()) / comm.allreduce(mass.sum())
             rows = unit_rows(vectors) if settings.unit_rows else vectors / typical**0.5
@@ -178,6 +178,15 @@ class Partitioner:
         if self.layout.comm.allreduce(bool((labels < 0).any()), op=MPI.LOR):
             adopt_leftovers(labels, k, self.features, self.layout, self.graph, self.components)
         return labels, partition_quality(self.graph, labels)
+
+
+def _added_degrees(graph: Adjacency) -> np.ndarray:
+    """The mean degree, dealt out in proportion to the typical weight at each vertex. Collective.
+
+    Equal parts would be nothing to the ends of a heavy edge, and eigenvectors would gather there.
+    """
+    comm, typical = graph.layout.comm, graph.mean_under_step(np.ones(len(graph.ids)))
+    return typical * (comm.allreduce(graph.degrees.sum()) / (comm.allreduce(typical.sum()) or 1))
 
 
 def _mend_faint_rows(graph: Adjacency, rows: np.ndarray, is_clear: np.ndarray) -> Any:

@@ -19,7 +19,7 @@ from hpcspec.parallel.exchange import reduced
 _SHARES = (0.0, 0.2, 1.0, 4.0)
 _WELL_SPREAD, _LOPSIDED, _HOPELESS_SPREAD = 0.5, 0.25, 0.02
 _MODULARITY_TIE = 0.005
-_SMALL_GRAPH = 2000
+_SMALL_GRAPH, _LEAST_GROUP = 2000, 5
 _HUB_VARIATION, _LEAF_SHARE = 0.75, 0.02
 
 
@@ -88,8 +88,9 @@ def _has_hubs_and_leaves(partitioner: Partitioner) -> bool:
 
 
 def _displaces(partitioner: Partitioner, new: Attempt, best: Attempt) -> bool:
-    last = new.partitions[-1]
-    if best.partitions[-1].solver_facts["solver"] == "components" and last.n_kept == 1:
+    last, k = new.partitions[-1], best.partitions[-1].n_clusters
+    is_of_components = best.partitions[-1].n_kept == k and last.n_kept == 1
+    if is_of_components and partitioner.components.sizes[k - 1] >= _LEAST_GROUP:
         # Modularity can be had by cutting noise, which is no reason to pass over components.
         signal = 1 - last.eigenvalues[1]
         if signal < 1.05 * partitioner.noise_level(last.n_kept, new.share):
@@ -120,6 +121,11 @@ def best_attempt(
         if new.spread >= _WELL_SPREAD or new.modularity < best.modularity - 2 * _MODULARITY_TIE:
             break
     assert best is not None
+    if tried[0]["modularity"] is None and best.spread < _LOPSIDED:
+        # Regularising has not helped, so the textbook solve is worth finishing after all.
+        textbook = attempt(partitioner, counts, 0.0)
+        tried[0].update(modularity=textbook.modularity, spread=textbook.spread)
+        best = best if _displaces(partitioner, best, textbook) else textbook
     if best.spread >= _WELL_SPREAD:
         return best, "the least tried that spreads the eigenvectors over the graph", tried
     return best, "the highest modularity of those tried", tried

@@ -55,6 +55,12 @@ class Adjacency:
         """This rank's rows of W times a vector. Collective."""
         return self._local_matrix() @ self.halo.extend(vector)
 
+    def mean_under_step(self, vector: np.ndarray) -> np.ndarray:
+        """The mean of w_ij vector_j over a random walk's step from each i. Collective."""
+        matrix = self._local_matrix()
+        matrix.data = self.weights / np.repeat(self.degrees, np.diff(self.indptr)) * self.weights
+        return matrix @ self.halo.extend(vector)
+
     def rows(self, names: np.ndarray | None = None) -> sp.csr_array:
         """CSR rows with global columns, or with vertex i's column called names[i]. Collective."""
         extended = self.halo.indices if names is None else self.halo.extend(names)

@@ -1,4 +1,7 @@
-"""The one front to the lowest eigenpairs of (L + tau I) u = lambda M u, with M = D + tau I."""
+"""The one front to the lowest eigenpairs of (L + T) u = lambda M u, with M = D + T.
+
+The diagonal T regularises the degrees, and is 0 unless its entries are given as `tau`.
+"""
 
 from __future__ import annotations
 
@@ -123,12 +126,12 @@ def _spectral_radius_bound(graph: Adjacency, mass: np.ndarray) -> float:
 
 
 def _posed(
-    graph: Adjacency, component: np.ndarray, count: int, tau: float, seed: int,
+    graph: Adjacency, component: np.ndarray, count: int, tau: np.ndarray | None, seed: int,
     least_spread: float,
 ) -> tuple[Problem, float]:  # fmt: skip
     """The problem, and the factor by which its spectrum was stretched about 1 to fill [0, 2]."""
     comm, n = graph.layout.comm, graph.layout.n
-    if tau:
+    if tau is not None:
         radius = _spectral_radius_bound(graph, graph.degrees + tau)
         operator, n_null = Laplacian(graph, radius * (graph.degrees + tau), regularised=True), 0
     else:
@@ -151,7 +154,7 @@ def _unstretched(values: np.ndarray, stretch: float) -> np.ndarray:
 
 
 def estimate_eigenvalues(
-    graph: Adjacency, component: np.ndarray, count: int, *, tau: float, seed: int,
+    graph: Adjacency, component: np.ndarray, count: int, *, tau: np.ndarray | None, seed: int,
     least_spread: float = 0.0,
 ) -> np.ndarray:  # fmt: skip
     """`lowest_eigenpairs`' values, from above and just well enough to see gaps. Collective."""
@@ -170,13 +173,13 @@ def lowest_eigenpairs(
     *,
     seed: int,
     report: Report,
-    tau: float = 0.0,
+    tau: np.ndarray | None = None,
     tol: float = 1e-8,
     max_iter: int = 500,
     label_counts: Sequence[int] = (),
     least_spread: float = 0.0,
 ) -> Eigenpairs:
-    """The `count` lowest pairs, which for tau = 0 start with the components' indicators.
+    """The `count` lowest pairs, which without `tau` start with the components' indicators.
 
     Collective. `component` numbers the components from 0. There must be fewer than `count` of
     them, and no isolated vertex. With `label_counts`, a large graph's solve may stop unconverged,
@@ -204,7 +207,7 @@ def lowest_eigenpairs(
     if "residuals" in facts:
         facts.update(residuals=[residual / stretch for residual in facts["residuals"]])
     if pairs.converged:  # From the solvers' mass of mean 1 to M itself.
-        pairs.vectors[:] /= np.sqrt(comm.allreduce(graph.degrees.sum()) / n + tau)
+        pairs.vectors[:] /= np.sqrt(comm.allreduce(problem.operator.mass.sum()) * stretch / n)
     else:
         facts.update(estimates=values.tolist())
     return Eigenpairs(values, pairs.vectors, pairs.converged)
