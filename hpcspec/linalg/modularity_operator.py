@@ -47,7 +47,8 @@ def _sparse_plus_low_rank(
     factors: np.ndarray, of_z: np.ndarray,
 ) -> None:  # fmt: skip
     of_sum, of_x, of_y = factors[0], factors[1], factors[2]
-    one, ahead, last = np.uint64(1), np.uint64(_PREFETCH_DISTANCE), np.uint64(len(columns) - 2)
+    one, ahead = np.uint64(1), np.uint64(_PREFETCH_DISTANCE)
+    last = np.uint64(max(len(columns) - 2, 0))
     for i in range(len(indptr) - 1):
         total = other = scale(0, load(of_z, 0))
         e, stop = np.uint64(indptr[i]), np.uint64(indptr[i + 1])

@@ -1,0 +1,1 @@
+"""The stages of the search for small dense subgraphs."""

@@ -1,0 +1,90 @@
+"""The whole search: weight levels, proposals, their cores, and which of those to report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from mpi4py import MPI
+
+from hpcspec.cluster.subgraphs.cores import Core, CoreFinder
+from hpcspec.cluster.subgraphs.proposals import candidates, proposals
+from hpcspec.linalg.adjacency import Adjacency
+from hpcspec.parallel.exchange import all_rows, offsets_of, reduced
+from hpcspec.parallel.halo import Halo
+from hpcspec.parallel.random import row_hashes
+
+LOOSEST = 0.25
+# Where more groups than this are looser than that, they are the graph's communities.
+_MANY_GROUPS, _TIGHT = 8, 0.5
+_SAMPLED_WEIGHTS = 20_000
+_LEVEL_RATIO = 4
+
+
+@dataclass(frozen=True)
+class Limits:
+    threshold: float
+    min_density: float | None
+    max_size: int
+    max_subgraphs: int
+
+
+def _weight_sample(graph: Adjacency, volume: int, seed: int) -> np.ndarray:
+    """The sorted weights of edges picked by a hash of their ends."""
+    hashes = row_hashes(seed, graph.ids)
+    keys = np.repeat(hashes, np.diff(graph.indptr)) * graph.halo.extend(hashes | 1)[graph.columns]
+    is_picked = keys <= np.uint64(min(int(_SAMPLED_WEIGHTS / volume * 2.0**64), 2**64 - 1))
+    return np.sort(all_rows(graph.layout.comm, graph.weights[is_picked]))
+
+
+def _heavier_than(graph: Adjacency, cut: float) -> Adjacency:
+    kept = graph.weights > cut
+    columns, indptr = graph.halo.indices[graph.columns[kept]], offsets_of(kept)[graph.indptr]
+    return Adjacency(Halo(graph.layout, columns), indptr, np.ones(len(columns)), graph.ids)
+
+
+def weight_levels(graph: Adjacency, seed: int) -> Iterator[Adjacency]:
+    """Unweighted graphs of all edges, their heaviest quarter, its heaviest quarter, and so on."""
+    comm, n = graph.layout.comm, graph.layout.n
+    volume = comm.allreduce(len(graph.weights))
+    yield replace(graph, weights=np.ones(len(graph.weights)))
+    ends = reduced(comm, np.array([graph.weights.max(initial=0), -graph.weights.min(initial=np.inf)]), MPI.MAX)
+    if ends[0] == -ends[1]:
+        return
+    sample = _weight_sample(graph, volume, seed)
+    n_levels = max(int(np.log(2 * volume / n) / np.log(_LEVEL_RATIO)), 1)
+    shares = 1 - float(_LEVEL_RATIO) ** -np.arange(1, n_levels + 1)
+    cuts = sample[(shares * (len(sample) - 1)).astype(int)]
+    # Where the heaviest weight is common, its edges are the last level.
+    for cut in np.unique(np.minimum(cuts, np.nextafter(ends[0], 0))):
+        yield _heavier_than(graph, cut)
+
+
+def disjoint(cores: list[Core]) -> list[Core]:
+    """The cores by falling score, without those that lie mostly in better ones."""
+    kept, taken = [], set[int]()
+    for core in sorted(cores, key=lambda core: (-round(core.score, 6), core.members[0])):
+        members = set(core.members.tolist())
+        if 2 * len(members & taken) < len(members):
+            kept.append(core)
+            taken |= members
+    return kept
+
+
+def level_cores(
+    level: Adjacency, leverages: list[np.ndarray], limits: Limits, seed: int
+) -> list[Core]:
+    """The subgraphs of an unweighted graph that pass the limits; they may overlap. Collective."""
+    least = limits.min_density or LOOSEST
+    vertices, finder = candidates(level, leverages, seed), CoreFinder(level, seed)
+    limit = 2 * limits.max_subgraphs + 100
+    settled = (
+        finder.settle(members, 2 * limits.max_size)
+        for members in proposals(level, vertices, least, limits.max_size, limit)
+    )
+    cores = [core for core in settled if core and core.score >= limits.threshold]
+    loose = disjoint([core for core in cores if core.density < _TIGHT])
+    if limits.min_density is None and len(loose) > _MANY_GROUPS:
+        least = _TIGHT
+    return [c for c in cores if c.density >= least and len(c.members) <= limits.max_size]
