@@ -56,6 +56,18 @@ def block_model(sizes, degree=14, inside=0.8, seed=0):
     return symmetric(first, second, n)[order][:, order], classes[order]
 
 
+def heavy_tailed_blocks(n, count, degree, inside=0.8, seed=0):
+    """Equal planted blocks whose expected degrees follow a power law, and the classes."""
+    rng = np.random.default_rng(seed)
+    pull = np.minimum(rng.pareto(1.4, n) + 1, n**0.5)
+    reach, classes = np.r_[0, np.cumsum(pull)], np.arange(n) * count // n
+    borders = reach[np.searchsorted(classes, np.arange(count + 1))]
+    first = rng.choice(n, n * degree // 2, p=pull / pull.sum())
+    near = rng.uniform(borders[classes[first]], borders[classes[first] + 1])
+    second = np.where(rng.random(len(first)) < inside, near, rng.uniform(0, reach[-1], len(first)))
+    return symmetric(first, np.searchsorted(reach, second) - 1, n).sign(), classes
+
+
 def blobs(sizes, dimensions=2, distance=100.0, seed=0):
     """Unit Gaussians in a line, with rows in random order, and their classes."""
     rng = np.random.default_rng(seed)
