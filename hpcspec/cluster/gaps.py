@@ -75,7 +75,8 @@ class Gaps:
 
     def is_plateau(self) -> bool:
         """Whether the values after the first are much alike, as before a block model's gap."""
-        return bool(self._roots[-1] < 1.3 * self._roots[1] and 1 - self.values[-1] > self._noise)
+        is_signal = 1 - self.values[-1] > 1.15 * self._noise
+        return bool(is_signal and self._roots[-1] < 2 * self._roots[1])
 
     def widest_per_octave(self) -> list[int]:
         octaves = np.log2(self.counts).astype(int)

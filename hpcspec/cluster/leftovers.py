@@ -31,7 +31,7 @@ def components_to_keep(components: Components, k: int, n: int, spare_minor: bool
     major = min(major_components(components, k, n), k)
     # A few tiny components may be real clusters; many would use up those that the bulk needs.
     kept = connected if spare_minor and connected <= k and connected - major <= k / 2 else major
-    return kept if components.sizes[:kept].sum() > k or kept == k else min(components.count, k)
+    return kept if components.sizes[:kept].sum() > k or kept == k else min(connected, k)
 
 
 def _distances_to_means(X: Matrix, labels: np.ndarray, k: int, layout: RowLayout) -> np.ndarray:

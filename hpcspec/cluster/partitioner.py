@@ -129,6 +129,7 @@ class Partitioner:
         least_spread: float,
     ) -> Eigenpairs:  # fmt: skip
         settings = self.settings
+        counts = [min(k, core.layout.n) for k in counts]  # The rest may be isolated vertices.
         with self.report.stage("eigensolve"):
             pairs = lowest_eigenpairs(
                 core, component, counts[-1], seed=settings.seed, report=self.report, tau=tau,

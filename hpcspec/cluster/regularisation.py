@@ -39,6 +39,12 @@ class Attempt:
     def spread(self) -> float:
         return min(partition.spread for partition in self.partitions)
 
+    @property
+    def settles_count(self) -> bool:
+        """Whether a larger tau need not choose again."""
+        is_clear = self.choice is not None and self.choice.is_clear
+        return self.spread >= _LOPSIDED if is_clear else self.share > 0
+
 
 def _at_counts(
     partitioner: Partitioner, counts: Sequence[int], share: float, least_spread: float
@@ -66,10 +72,10 @@ def attempt(
     partitioner: Partitioner, counts: Sequence[int] | None, share: float,
     least_spread: float = 0.0, earlier: Attempt | None = None,
 ) -> Attempt:  # fmt: skip
-    """Without `counts`, chooses one, or takes that of an `earlier` one at a like spectrum."""
+    """Without `counts`, chooses one, unless an `earlier` attempt has settled it."""
     if counts is not None:
         return _at_counts(partitioner, counts, share, least_spread)
-    if earlier and earlier.choice and earlier.share and not earlier.choice.is_clear:
+    if earlier and earlier.choice and earlier.settles_count:
         return _at_choice(partitioner, earlier.choice, share, least_spread)
     choice = partitioner.choose(share, least_spread)
     made = _at_choice(partitioner, choice, share, least_spread)

@@ -14,10 +14,11 @@ from hpcspec.cluster.assign import METHODS
 from hpcspec.cluster.gaps import MOST_CLUSTERS
 from hpcspec.cluster.partitioner import Partition, Partitioner, Settings
 from hpcspec.cluster.regularisation import Attempt, attempt, best_attempt
-from hpcspec.core.graph_estimator import GraphEstimator
+from hpcspec.core.new_points import EmbedsNewRows, LabelsNewRows
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.graph.components import Components
 from hpcspec.linalg.kmeans import number_by_first_row
+from hpcspec.linalg.tall import unit_rows
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.report import Report
@@ -25,7 +26,7 @@ from hpcspec.parallel.report import Report
 _MOST_REGULARISATION = 1000
 
 
-class SpectralClustering(ClusterMixin, GraphEstimator):
+class SpectralClustering(ClusterMixin, LabelsNewRows, EmbedsNewRows):
     """Clusters of the rows of the lowest eigenvectors of (L + tau I) u = lambda (D + tau I) u.
 
     `fit` is collective: every rank passes its own consecutive rows, and the same options. The
@@ -98,6 +99,9 @@ class SpectralClustering(ClusterMixin, GraphEstimator):
         self.report_ = report.facts
         return self
 
+    def _extended(self, sums: np.ndarray, degrees: np.ndarray) -> np.ndarray:
+        return unit_rows(sums) if self.unit_rows else super()._extended(sums, degrees)
+
     def _checked_counts(self) -> list[int] | None:
         given = self.n_clusters
         if given is None:
@@ -150,6 +154,7 @@ class SpectralClustering(ClusterMixin, GraphEstimator):
             report.facts["sweep"] = [{"n_clusters": k, **results[k][1]} for k in counts]
         else:
             self.labels_, report.facts["clusters"] = results[last.n_clusters]
+        _warn_of_one_giant(best, partitioner, results[last.n_clusters][1]["sizes"])
         if best.choice:
             facts = report.facts["choice"] = best.choice.facts(last.n_clusters)
             if not best.choice.is_clear:
@@ -177,6 +182,16 @@ class SpectralClustering(ClusterMixin, GraphEstimator):
             f"{components.describe()}. The {k} clusters were found in the largest {n_kept}, and "
             f"each other component joined {where} whole. To keep them apart, ask for "
             f"{components.count:,} clusters with regularisation=0; or {self._how_to_connect()}"
+        )
+
+
+def _warn_of_one_giant(best: Attempt, partitioner: Partitioner, sizes: list[int]) -> None:
+    share, last = max(sizes) / sum(sizes), best.partitions[-1]
+    if partitioner.is_network and last.n_kept == 1 and last.spread < 0.05 and share > 0.75:
+        remedy = "ModularityClustering" if best.share else "regularisation='auto'"
+        partitioner.report.warn(
+            f"one cluster holds {share:.0%} of the vertices, as the eigenvectors gather on small "
+            f"tight groups; {remedy} or more clusters may divide it better"
         )
 
 

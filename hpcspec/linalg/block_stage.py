@@ -22,7 +22,8 @@ _MESH_LIKE = 0.2
 _WORTHWHILE_ROUND = 1.2
 _LABEL_TOLERANCE = 0.02
 _LABEL_ROUNDS = 100
-_VALUE_TOLERANCE, _GAP_TOLERANCE = 0.003, 0.04
+# A gap that counts in a mesh's spectrum is far wider than one beside an expander's crowded values.
+_VALUE_TOLERANCE, _MESH_VALUE_TOLERANCE, _GAP_TOLERANCE = 0.003, 0.025, 0.04
 _ROUNDS_PER_SPREAD_TEST = 5
 _FLOAT32_RESIDUAL = 1e-6
 _ROUNDING = 1e-13
@@ -132,7 +133,8 @@ class BlockStage:
             # LOBPCG would spend its time on telling apart values that only need to be near.
             self._advance(20, np.float32, only_filter=not self._is_mesh_like())
             now = np.sqrt(self.subspace.values[: self.problem.count])
-            allowed = max(_VALUE_TOLERANCE * now[-1], _GAP_TOLERANCE * np.diff(now)[1:].max())
+            share = _MESH_VALUE_TOLERANCE if self._is_mesh_like() else _VALUE_TOLERANCE
+            allowed = max(share * now[-1], _GAP_TOLERANCE * np.diff(now)[1:].max())
             if (earlier - now).max() <= allowed:
                 break
         self._steps = None

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from mpi4py import MPI
 from sklearn.base import clone
 from sklearn.datasets import load_digits, make_circles
 from sklearn.metrics import adjusted_rand_score as ari
@@ -9,20 +8,10 @@ from sklearn.metrics import normalized_mutual_info_score as nmi
 
 from hpcspec import InputError, SpectralClustering, gather_rows, local_rows
 from tests import graphs
+from tests.cluster.fits import alone, cluster
 from tests.helpers import lopsided
 
 pytestmark = [pytest.mark.mpi, pytest.mark.filterwarnings("ignore::hpcspec.DataWarning")]
-
-
-def cluster(X, k, split=local_rows, **options):
-    options.setdefault("affinity", "precomputed" if sp.issparse(X) else "nearest_neighbors")
-    model = SpectralClustering(k, **options).fit(split(X))
-    return model, gather_rows(model.labels_)
-
-
-def alone(X, k, **options):
-    options.setdefault("affinity", "precomputed" if sp.issparse(X) else "nearest_neighbors")
-    return SpectralClustering(k, comm=MPI.COMM_SELF, **options).fit_predict(X)
 
 
 def test_digits():
