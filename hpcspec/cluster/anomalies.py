@@ -92,7 +92,7 @@ class SubgraphAnomalies(GraphEstimator):
         interval: tuple[float, float] | None = None,
         threshold: float = 4.0,
         min_density: float | None = None,
-        max_size: int = 100,
+        max_size: int = 200,
         max_subgraphs: int = 100,
         symmetrise: str | None = None,
         random_state: Any = 0,

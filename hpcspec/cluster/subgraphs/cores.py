@@ -6,19 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hpcspec.cluster.subgraphs.background import Background
 from hpcspec.cluster.subgraphs.proposals import SMALLEST
 from hpcspec.cluster.subgraphs.surprise import local_surprise, surprise
 from hpcspec.linalg.adjacency import Adjacency
-from hpcspec.parallel.exchange import Route, all_rows
+from hpcspec.parallel.exchange import all_rows
 from hpcspec.parallel.grouping import ranges
-from hpcspec.parallel.random import RowSample, substream, uniform
 
 _MAX_ROUNDS = 12
 # As powers of e, the odds that a vertex must show to join a set, and to stay in it.
 _TO_JOIN, _TO_STAY = 4.0, 2.0
 # Seeing no vertex with two links to a set still leaves room for a few.
 _UNSEEN_PAIRS = 3
-_SAMPLED_PAIRS = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +26,8 @@ class Core:
     """Ascending global positions."""
     density: float
     score: float
+    outside_degree: float
+    """The mean number of edges from a member to the rest of the graph."""
 
 
 def edges_from(graph: Adjacency, members: np.ndarray) -> np.ndarray:
@@ -36,28 +37,11 @@ def edges_from(graph: Adjacency, members: np.ndarray) -> np.ndarray:
     return ranges(graph.indptr[own], graph.indptr[own + 1])
 
 
-def _clustering(graph: Adjacency, seed: int) -> float:
-    """The mean clustering coefficient, from a sample of vertices and pairs of their neighbours."""
-    layout, seed = graph.layout, substream(seed, "clustering")
-    sample = RowSample(layout.comm, seed, graph.ids, _SAMPLED_PAIRS).local
-    sample = sample[np.diff(graph.indptr)[sample] >= 2]
-    first, degrees = graph.indptr[sample, None], np.diff(graph.indptr)[sample, None]
-    repeats = -(-_SAMPLED_PAIRS // layout.n)
-    draws = uniform(seed, graph.ids[sample], 2 * repeats)
-    one = (draws[:, :repeats] * degrees).astype(int)
-    other = (one + 1 + (draws[:, repeats:] * (degrees - 1)).astype(int)) % degrees
-    one, other = (graph.halo.indices[graph.columns[first + e]].ravel() for e in (one, other))
-    route = Route(layout.comm, layout.owners(one))
-    one, other = route.send(one) - layout.start, route.send(other)
-    closed = np.count_nonzero(graph.rows()[one, other]) if len(one) else 0
-    return layout.comm.allreduce(int(closed)) / (repeats * min(layout.n, _SAMPLED_PAIRS))
-
-
 class _Surroundings:
     """The vertices that have links to a set, members among them."""
 
-    def __init__(self, members: np.ndarray, ends: np.ndarray, whole: CoreFinder) -> None:
-        self.n, self.volume, self.size = whole.graph.layout.n, whole.volume, len(members)
+    def __init__(self, members: np.ndarray, ends: np.ndarray, whole: Background) -> None:
+        self.n, self.volume, self.size = whole.n, whole.volume, len(members)
         self.clustering = whole.clustering
         self.vertices, first, self.links = np.unique(
             ends[:, 0], return_index=True, return_counts=True
@@ -71,7 +55,7 @@ class _Surroundings:
     def nearby_density(self) -> float:
         """How densely the set would be joined if it were any part of what lies around it."""
         links = self.links[~self.inside]
-        closest = max(self.size // 2, 4)
+        closest = max(self.size // 2, 4, min(int((links > 1).sum()) // 3, 2 * self.size))
         # Being seen at all took one link, so only the further ones are evidence.
         of_closest = (np.sort(links)[-closest:] - 1).sum() / closest
         exposure = max(links.sum(), self.size * max(self.volume / self.n, 2))
@@ -105,16 +89,15 @@ class _Surroundings:
 class CoreFinder:
     """Settles proposed sets, by the pattern of the edges alone. All methods are collective."""
 
-    def __init__(self, graph: Adjacency, seed: int) -> None:
-        self.clustering = _clustering(graph, seed)
-        self.graph, self.volume = graph, graph.layout.comm.allreduce(len(graph.weights))
+    def __init__(self, graph: Adjacency, background: Background) -> None:
+        self.graph, self.background = graph, background
         degrees = graph.halo.extend(np.diff(graph.indptr))
         self._ends = np.column_stack([graph.halo.indices, degrees])
 
     def _surroundings(self, members: np.ndarray) -> _Surroundings:
         graph = self.graph
         ends = all_rows(graph.layout.comm, self._ends[graph.columns[edges_from(graph, members)]])
-        return _Surroundings(members, ends, self)
+        return _Surroundings(members, ends, self.background)
 
     def settle(self, members: np.ndarray, largest: int) -> Core | None:
         """Let vertices join and leave until nothing changes; None if the set falls apart."""
@@ -128,4 +111,5 @@ class CoreFinder:
             members, around = likely, self._surroundings(likely)
             if not around.edges:
                 return None
-        return Core(members, around.edges / around.pairs, around.score())
+        density = around.edges / around.pairs
+        return Core(members, density, around.score(), float(around.outside_degrees.mean()))

@@ -17,7 +17,9 @@ from hpcspec.parallel.random import row_hashes
 SMALLEST = 4
 # Each part of the spectrum names one vertex in so many, within these limits.
 _ONE_IN, _FEWEST, _MOST = 20, 500, 5000
-_SEEDS = 3000
+_SEEDS = 5000
+# A path ends once it mostly runs where this many went before, as they all do among hubs.
+_WORN = 16
 # Leverages are compared in steps of this ratio, so that rounding decides nothing.
 _STEPS_PER_OCTAVE, _NO_LEVERAGE = 8, 1e-6
 # Growth ends where the best next vertex has under this share of a member's links.
@@ -35,14 +37,16 @@ def _grow(
 
     gains[p, s] is the number of links that the best next vertex has to the first s.
     """
-    links = np.zeros(len(degrees), np.int64)
+    links, visits = np.zeros(len(degrees), np.int64), np.zeros(len(degrees), np.int64)
     frontier = np.empty(len(degrees), np.int64)
     for p in range(len(paths)):
         frontier[0], links[paths[p, 0]] = paths[p, 0], 1
-        reached, edges, volume = 1, 0, 0.0
+        reached, edges, volume, worn = 1, 0, 0.0, 0
         for size in range(1, paths.shape[1]):
             newest = frontier[size - 1]
             volume += degrees[newest]
+            worn += visits[newest] >= _WORN
+            visits[newest] += 1
             for e in range(indptr[newest], indptr[newest + 1]):
                 if not links[columns[e]]:
                     frontier[reached] = columns[e]
@@ -58,7 +62,7 @@ def _grow(
                 break
             gain = gains[p, size] = links[frontier[best]]
             is_thin = 2 * (edges + gain) < least_density * size * (size + 1)
-            if is_thin or gain * size < 2 * _COHESION * edges:
+            if is_thin or gain * size < 2 * _COHESION * edges or 2 * worn > size + SMALLEST:
                 break
             frontier[size], frontier[best] = frontier[best], frontier[size]
             paths[p, size] = frontier[size]
@@ -160,15 +164,13 @@ def proposals(
     # Hubs that chance alone would join to each other lead every path astray; they may join later.
     core = np.flatnonzero(_core(edges, degrees <= max(volume**0.5, 4 * volume / n, max_size)))
     edges, degrees, vertices = edges[core][:, core], degrees[core], vertices[core]
-    seeds = np.array_split(np.arange(min(len(core), _SEEDS)), comm.size)[comm.rank]
+    seeds = np.arange(min(len(core), _SEEDS))
     # Growing past the limit shows a set to be part of something larger.
     paths = np.full((len(seeds), min(3 * max_size // 2, len(core)) + 2), -1, np.int32)
     paths[:, 0], gains = seeds, np.zeros_like(paths)
     columns, indptr = edges.indices.astype(np.int32), edges.indptr.astype(np.int64)
     _grow(indptr, columns, degrees / volume, degrees, 0.6 * min_density, paths, gains)
     best = _best_prefixes(n, volume, paths, gains, degrees, min_density)
-    best[:, 1] += seeds[:1].sum()
-    best, paths = all_rows(comm, best), all_rows(comm, paths)
-    picks = best[np.argsort(-best[:, 0].round(6), kind="stable"), 1:].astype(int)
+    picks = best[np.argsort(-best[:, 0], kind="stable"), 1:].astype(int)
     sets = _distinct([paths[path, :size] for path, size in picks], len(core), limit)
     return [np.sort(vertices[members]) for members in sets]

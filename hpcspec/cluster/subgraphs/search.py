@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from mpi4py import MPI
 
+from hpcspec.cluster.subgraphs.background import Background
 from hpcspec.cluster.subgraphs.cores import Core, CoreFinder
 from hpcspec.cluster.subgraphs.proposals import candidates, proposals
 from hpcspec.linalg.adjacency import Adjacency
@@ -15,9 +16,10 @@ from hpcspec.parallel.exchange import all_rows, offsets_of, reduced
 from hpcspec.parallel.halo import Halo
 from hpcspec.parallel.random import row_hashes
 
-LOOSEST = 0.25
+_LOOSEST = 0.25
 # Where more groups than this are looser than that, they are the graph's communities.
 _MANY_GROUPS, _TIGHT = 8, 0.5
+_LARGEST_LOOSE, _ALOOF, _CLUSTERED = 75, 0.6, 0.003
 _SAMPLED_WEIGHTS = 20_000
 _LEVEL_RATIO = 4
 
@@ -49,7 +51,9 @@ def weight_levels(graph: Adjacency, seed: int) -> Iterator[Adjacency]:
     comm, n = graph.layout.comm, graph.layout.n
     volume = comm.allreduce(len(graph.weights))
     yield replace(graph, weights=np.ones(len(graph.weights)))
-    ends = reduced(comm, np.array([graph.weights.max(initial=0), -graph.weights.min(initial=np.inf)]), MPI.MAX)
+    ends = reduced(
+        comm, np.array([graph.weights.max(initial=0), -graph.weights.min(initial=np.inf)]), MPI.MAX
+    )
     if ends[0] == -ends[1]:
         return
     sample = _weight_sample(graph, volume, seed)
@@ -72,19 +76,42 @@ def disjoint(cores: list[Core]) -> list[Core]:
     return kept
 
 
+def _without_communities(cores: list[Core], background: Background) -> list[Core]:
+    """The cores that are not just some of the groups that the graph is made of."""
+    groups = disjoint(cores)
+    if len(groups) > 1 and 2 * sum(len(group.members) for group in groups) > background.n:
+        usual = float(np.median([group.density for group in groups]))
+        return [core for core in cores if 2 * core.density > 1 + usual]
+    are_many = sum(group.density < _TIGHT for group in groups) > _MANY_GROUPS
+    # A community's edges are most of what its members have; an anomaly's come on top.
+    few_others = _ALOOF * background.median_degree * (background.clustering > _CLUSTERED)
+
+    def is_community(core: Core) -> bool:
+        return are_many or len(core.members) > _LARGEST_LOOSE or core.outside_degree < few_others
+
+    return [core for core in cores if core.density >= _TIGHT or not is_community(core)]
+
+
+def _is_host(core: Core, others: list[Core]) -> bool:
+    """Whether a far denser subgraph lies inside."""
+    denser = (other for other in others if other.density >= 2 * core.density)
+    return any(np.isin(other.members, core.members).mean() > 0.5 for other in denser)
+
+
 def level_cores(
     level: Adjacency, leverages: list[np.ndarray], limits: Limits, seed: int
 ) -> list[Core]:
     """The subgraphs of an unweighted graph that pass the limits; they may overlap. Collective."""
-    least = limits.min_density or LOOSEST
-    vertices, finder = candidates(level, leverages, seed), CoreFinder(level, seed)
+    least = limits.min_density or _LOOSEST
+    vertices, background = candidates(level, leverages, seed), Background(level, seed)
+    finder = CoreFinder(level, background)
     limit = 2 * limits.max_subgraphs + 100
     settled = (
         finder.settle(members, 2 * limits.max_size)
         for members in proposals(level, vertices, least, limits.max_size, limit)
     )
     cores = [core for core in settled if core and core.score >= limits.threshold]
-    loose = disjoint([core for core in cores if core.density < _TIGHT])
-    if limits.min_density is None and len(loose) > _MANY_GROUPS:
-        least = _TIGHT
-    return [c for c in cores if c.density >= least and len(c.members) <= limits.max_size]
+    if limits.min_density is None:
+        cores = _without_communities(cores, background)
+    cores = [c for c in cores if c.density >= least and len(c.members) <= limits.max_size]
+    return [core for core in cores if not _is_host(core, cores)]

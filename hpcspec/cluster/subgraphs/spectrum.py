@@ -76,7 +76,11 @@ def interval_part(
     None separates as many as takes little time.
     """
     layout, operator = graph.layout, ModularityOperator(graph, 1.0, seed)
-    upper, lower = operator.own_values(np.array(interval)).clip(0, 2).tolist()
+    # Past the spectrum's ends a contour may be round, which makes its filter short.
+    upper, lower = operator.own_values(np.array(interval)).clip(-0.5, 2.5).tolist()
+    if upper < 0 or lower > 2:
+        report.facts["contour"] = {"count": 0, "separated": True}
+        return Part(np.empty((layout.n_local, 0)))
     most = max(_WIDEST_SHARE * layout.n, _NEVER_TOO_MANY)
     search = FilteredInterval(operator, lower, upper, most, seed)
     named = f"interval=({interval[0]:g}, {interval[1]:g})"
