@@ -61,14 +61,19 @@ class Problem:
         block[:, : self.n_null] = self.component[:, None] == np.arange(self.n_null)
 
     def randomise(self, block: np.ndarray, purpose: str) -> None:
-        """Fill `block` with signs hashed from the ids, of even size in the M-norm."""
-        size = np.maximum(self.mass, 1e-12).astype(block.dtype)[:, None] ** -0.5
+        """Fill `block` with signs hashed from the ids, of even size and length 1 in the M-norm."""
+        size = (np.maximum(self.mass, 1e-12) * (self.operator.graph.layout.n / 4)) ** -0.5
+        size = size.astype(block.dtype)[:, None]
         flips = bits(substream(self.seed, purpose), self.operator.graph.ids, block.shape[1])
         for rows in row_chunks(*block.shape):
             np.multiply(flips[rows] - np.float32(0.5), size[rows], out=block[rows])
 
-    def rayleigh_ritz(self, block: np.ndarray) -> Subspace:
-        """Rotate `block`, in place, into M-orthonormal Ritz vectors. Collective."""
+    def rayleigh_ritz(self, block: np.ndarray, rough_spares: bool = False) -> Subspace:
+        """Rotate `block`, in place, into M-orthonormal Ritz vectors. Collective.
+
+        Dependent columns are replaced by random ones. With `rough_spares`, those beyond the wanted
+        are left as they are, with a normalised Laplacian's mean eigenvalue of 1.
+        """
         self.set_null_vectors(block)
         products = np.empty_like(block)
         for attempt in range(self.width):
@@ -79,9 +84,12 @@ class Problem:
             )
             rows, images = (self.test_rows.gather(b) @ coefficients for b in (block, products))
             combine(block, coefficients)
-            if len(values) == self.width:
-                return Subspace(self, block, values, images - rows * values)
-            self.randomise(block[:, len(values) :], f"refill {attempt}")
+            missing = self.width - len(values)
+            if missing:
+                self.randomise(block[:, len(values) :], f"refill {attempt}")
+            if len(values) >= (self.count if rough_spares else self.width):
+                padded = np.r_[values, np.full(missing, max(values[-1], 1))]
+                return Subspace(self, block, padded, images - rows * values)
         raise ArithmeticError("random vectors did not complete the block")
 
 

@@ -1,0 +1,83 @@
+"""Spectral clustering on real networks, without a count, and on a very large block model."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import replace
+
+import cases
+import numpy as np
+from launcher import Launcher
+from networks import NETWORKS
+from sklearn.metrics import normalized_mutual_info_score as nmi
+
+Row = list[str]
+_LABELLED = ("email-Eu-core", "facebook", "cora_full")
+_SEEDS = 5
+
+
+def _loaded(loaders: dict, arguments: argparse.Namespace, launcher: Launcher) -> Iterator[tuple]:
+    for name, loader in loaders.items():
+        try:
+            X, classes = loader(arguments.sources)
+        except cases.MissingData as reason:
+            print(f"| {name} | not run: {reason} |")
+            continue
+        cases.save(path := launcher.scratch / "case.npz", X, classes)
+        yield name, path, classes
+
+
+def networks(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
+    yield [
+        "Network", "Expert, NMI", "Seconds", "Regularised expert, NMI", "Seconds",
+        f"hpcspec, NMI over {_SEEDS} seeds", "Seconds", "τ", "Modularity",
+    ]  # fmt: skip
+    loaders = {name: NETWORKS[name] for name in _LABELLED}
+    for name, path, classes in _loaded(loaders, arguments, launcher):
+        k, row = len(set(classes)), [name]
+        for tau in (0, 1):
+            expert = launcher.peer("expert", path, k, tau=tau)
+            row += [f"{nmi(classes, expert.output):.3f}", f"{expert.seconds:.3g}"]
+        ours = [
+            launcher.ours("SpectralClustering", path, k, launcher.cores, random_state=seed)
+            for seed in range(_SEEDS)
+        ]
+        scores = [nmi(classes, result.output) for result in ours]
+        reports = [result.facts["report"] for result in ours]
+        yield [
+            *row,
+            f"{min(scores):.3f} to {max(scores):.3f}",
+            f"{np.median([result.seconds for result in ours]):.3g}",
+            ", ".join(sorted({f"{report['regularisation']['tau']:g}" for report in reports})),
+            f"{np.median([report['clusters']['modularity'] for report in reports]):.3f}",
+        ]
+
+
+def counts(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
+    yield ["Case", "Classes", "Chosen", "Clear gap", "NMI", "Seconds", "Seconds with k given"]
+    loaders = {"challenge-1000": NETWORKS["challenge-1000"]}
+    loaders |= {name: cases.CASES[name] for name in arguments.cases}
+    for name, path, classes in _loaded(loaders, arguments, launcher):
+        k = len(set(classes))
+        free, given = (
+            launcher.ours("SpectralClustering", path, n, launcher.cores) for n in (None, k)
+        )
+        choice = free.facts["report"]["choice"]
+        yield [
+            name, str(k), str(choice["n_clusters"]), "yes" if choice["clear"] else "no",
+            f"{nmi(classes, free.output):.3f}", f"{free.seconds:.3g}", f"{given.seconds:.3g}",
+        ]  # fmt: skip
+
+
+def large(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
+    yield ["Vertices", "Mean degree", "Blocks", "Ranks", "Seconds", "NMI", "Peak MB in all"]
+    n, degree, blocks, ranks = 2_000_000, 40, 160, launcher.cores
+    W, classes = cases.block_model(arguments.sources, n, blocks, degree)
+    cases.save(path := launcher.scratch / "case.npz", W, classes)
+    del W
+    result = replace(launcher, repeats=1).ours("SpectralClustering", path, blocks, ranks)
+    yield [
+        f"{n:,}", str(degree), str(blocks), str(ranks), f"{result.seconds:.3g}",
+        f"{nmi(classes, result.output):.4f}", f"{result.facts['megabytes']:.0f}",
+    ]  # fmt: skip
