@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 
+from hpcspec.cli.arguments import UsageError
 from hpcspec.cli.launcher import launched_ranks
-from hpcspec.cli.parser import UsageError, parse
+from hpcspec.cli.parser import parse
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

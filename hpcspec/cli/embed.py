@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from hpcspec.cli.job import Job
+from hpcspec.cli.fitting import FittingJob
 from hpcspec.cli.parser import Request
 
 
 def run(request: Request) -> None:
-    job = Job(request)
-    estimator = job.fit(*job.data.labels.values())
-    embedding = estimator.embedding_
-    job.facts["dimensions"] = embedding.shape[1]
-    columns = {f"dim_{number}": column for number, column in enumerate(embedding.T, start=1)}
-    labels = getattr(estimator, "transduction_", None)
-    if labels is not None:
-        columns["label"] = labels.reshape(-1)
-    job.write(estimator, labels, columns)
+    job = FittingJob(request)
+    model = job.fit(*job.data.labels.values())
+    job.facts["dimensions"] = model.embedding_.shape[1]
+    labels = getattr(model, "transduction_", None)
+    job.write(job.result, lambda: job.columns(model.embedding_, labels))
     job.sum_up()

@@ -1,111 +1,87 @@
-"""The steps that commands share: read, fit, write and sum up."""
+"""The steps that all commands share: read, write and sum up."""
 
 from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from mpi4py import MPI
 
-import hpcspec
-from hpcspec.cli.options import CONTOUR_OPTIONS, FLAGS, SEARCH_OPTIONS
 from hpcspec.cli.parser import HDF5_SUFFIXES, Request
 from hpcspec.cli.session import say
 from hpcspec.cli.summary import summary_lines
 from hpcspec.io import load_dataset
+from hpcspec.io.columns import Columns
 from hpcspec.io.dataset import Dataset, ReadOptions
-from hpcspec.io.source import Source, locate
+from hpcspec.io.source import locate
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.runtime import enter
 from hpcspec.store.atomic import check_writable
-from hpcspec.store.result import Model, Result, to_json, versions, write_result
-
-_MODEL_ARRAYS = ("n_features_in_", "classes_", "components_", "mean_", "coef_", "intercept_")
-"""Fitted attributes that are the same on every rank."""
+from hpcspec.store.result import Result, to_json, versions, write_result
 
 
 class Job:
-    """One run of a command. Making it reads the input; all methods are collective."""
+    """One run of a command. Making it finds the inputs and tries the output. All is collective."""
+
+    data: Dataset
 
     def __init__(self, request: Request) -> None:
         self.request, self.comm = request, enter(None)
         self.report = Report(self.comm)
         self.facts = self.report.facts
         self.facts |= {"command": request.command, "method": request.method_name}
-        source = locate(self.comm, request.input)
-        labels = {key: locate(self.comm, text, source) for key, text in request.labels.items()}
-        inputs = [path for given in (source, *labels.values()) for path in given.paths]
+        self.source = locate(self.comm, request.input)
+        self._labels = {
+            key: locate(self.comm, text, self.source) for key, text in request.labels.items()
+        }
+        inputs = [path for given in (self.source, *self._labels.values()) for path in given.paths]
+        if request.model is not None and self.comm.bcast(request.model.exists()):
+            inputs.append(request.model)
         check_writable(self.comm, request.output, inputs)
-        with self.report.stage("read"):
-            self.data = load_dataset(self.comm, source, ReadOptions(**request.read_options), labels)
-        self._describe(source, self.data)
 
-    def _describe(self, source: Source, data: Dataset) -> None:
+    def read(self, options: dict[str, Any], like: Columns | None = None) -> None:
+        with self.report.stage("read"):
+            data = load_dataset(self.comm, self.source, ReadOptions(**options), self._labels, like)
         if data.rows.ndim != 2 or data.rows.dtype.kind == "U":
             found = "text" if data.rows.dtype.kind == "U" else f"a {data.rows.ndim}-D array"
-            raise InputError(f"{source} holds {found}, not a matrix with a row for each sample")
+            raise InputError(
+                f"{self.source} holds {found}, not a matrix with a row for each sample"
+            )
         sizes = {"samples": self.comm.allreduce(data.rows.shape[0])}
         if "edges" not in data.facts:
             sizes["features"] = data.rows.shape[1]
-            if sizes["features"] == sizes["samples"]:
-                self.report.warn(f"{source} is square; if it is a graph, give graph=True")
-        self.facts["input"] = {"source": str(source), **sizes, **data.facts}
+        self.facts["input"] = {"source": str(self.source), **sizes, **data.facts}
         self.facts["warnings"] += data.warnings
+        self.data = data
 
-    def fit(self, *targets: np.ndarray) -> Any:
-        """The fitted estimator, whose report joins the facts."""
-        estimator = getattr(hpcspec, self.request.method.estimator)(**self.request.options)
-        estimator.fit(self.data.rows, *targets)
-        theirs = dict(estimator.report_)
-        self.facts["seconds"] |= theirs.pop("seconds")
-        self.facts["warnings"] += theirs.pop("warnings")
-        self.facts |= theirs
-        self._note_unused(SEARCH_OPTIONS, "neighbors", "the pencil needed no neighbour graph")
-        self._note_unused(CONTOUR_OPTIONS, "contour", "the contour solver was not chosen")
-        if self.request.petsc_options:
-            self._note_petsc_options()
-        return estimator
-
-    def _note_unused(self, options: tuple[str, ...], part: str, reason: str) -> None:
-        """Warn of options for a `part` that an automatic choice has left out of the run."""
-        for option in options:
-            if option in self.request.options and part not in self.facts:
-                self.report.warn(f"{FLAGS[option].spellings[0]} had no effect, as {reason}")
-
-    def _note_petsc_options(self) -> None:
-        from hpcspec.linalg.petsc import load_petsc
-
-        database = load_petsc(self.comm)[0].Options()
-        self.facts["petsc_options"] = self.request.petsc_options
-        if hasattr(database, "used"):  # Older petsc4py cannot tell.
-            for name in self.request.petsc_options:
-                # The viewers are looked up only when PETSc ends.
-                used = name.startswith(("-log_", "-options_", "-memory_")) or database.used(
-                    name[1:]
-                )
-                if not self.comm.allreduce(bool(used), op=MPI.LOR):
-                    self.report.warn(f"no solver of this run used the PETSc option {name}")
-
-    def write(self, estimator: Any, labels: np.ndarray | None, columns: dict[str, Any]) -> None:
-        """Write the result; `columns` are those of a CSV file, after the ids."""
-        path, ids = self.request.output, self.data.ids
+    def write(self, result: Callable[[], Result], columns: Callable[[], dict[str, Any]]) -> None:
+        """Write the `result`, or the `columns` if the output is a table."""
+        path = self.request.output
         self.facts["output"] = str(path)
         with self.report.stage("write"):
             if path.suffix.lower() in HDF5_SUFFIXES:
-                fitted = {name: getattr(estimator, name, None) for name in _MODEL_ARRAYS}
-                arrays = {name: np.asarray(a) for name, a in fitted.items() if a is not None}
-                model = Model(type(estimator).__name__, estimator.options(), arrays)
-                result = Result(
-                    model, self.facts, labels, estimator.embedding_, ids, estimator.eigenvalues_
-                )
-                write_result(self.comm, path, result, self.request.compress)
+                write_result(self.comm, path, result(), self.request.compress)
             else:
                 from hpcspec.io.csv_result import write_csv
 
-                write_csv(self.comm, path, columns if ids is None else {"id": ids, **columns})
+                write_csv(self.comm, path, columns())
+
+    def columns(
+        self, embedding: np.ndarray | None, labels: np.ndarray | None, counts: Any = None
+    ) -> dict[str, np.ndarray]:
+        """A table's columns. Several columns of labels are named by their `counts` of clusters."""
+        columns = {} if self.data.ids is None else {"id": self.data.ids}
+        if embedding is not None:
+            columns |= {f"dim_{i}": column for i, column in enumerate(embedding.T, start=1)}
+        if labels is not None and labels.ndim == 1:
+            columns["label"] = labels
+        elif labels is not None:
+            names = counts or range(1, labels.shape[1] + 1)
+            columns |= {f"label_{k}": column for k, column in zip(names, labels.T, strict=True)}
+        return columns
 
     def sum_up(self) -> None:
         if self.comm.rank:

@@ -14,6 +14,19 @@ def _grid(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.lower().split("x")))
 
 
+def _counts(text: str) -> int | list[int]:
+    if not re.fullmatch(r"[-+]?\d+(, ?\d+)*", text):
+        raise argparse.ArgumentTypeError(f"invalid int value {text!r}; write 8, or 8,12,16")
+    return list(map(int, text.split(","))) if "," in text else int(text)
+
+
+def _auto_or_number(text: str) -> str | float:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be auto or a number, not {text!r}") from None
+
+
 def _yes_or_no(text: str) -> bool:
     if text.lower() not in ("yes", "no"):
         raise argparse.ArgumentTypeError(f"must be yes or no, not {text!r}")
@@ -72,14 +85,34 @@ NEIGHBOR_FLAGS = {
 }
 
 METHOD_FLAGS = {
-    "n_clusters": _value("-k --n-clusters", int, "K", "the number of clusters", required=True),
-    "n_components": _value("--dim --n-components", int, "D", "dimensions (eigenmap: 2)"),
+    "n_clusters": _value(
+        "-k --n-clusters", _counts, "K", "how many, or a list as 8,12,16 (chosen)"
+    ),
+    "max_clusters": _value("--max-clusters", int, "K", "spectral: the most to choose without -k"),
+    "regularisation": _value(
+        "--regularisation --regularization",
+        _auto_or_number,
+        "auto|NUMBER",
+        "spectral: what is added to the degrees, in mean degrees (auto)",
+    ),
+    "assign_labels": _choice(
+        "--assign-labels", "kmeans cluster_qr discretize", "spectral (kmeans)"
+    ),
+    "unit_rows": _value("--unit-rows", _yes_or_no, "yes|no", "spectral: rows at length 1 (yes)"),
+    "resolution": _value("--resolution", float, "R", "modularity: more gives smaller groups (1)"),
+    "start": _choice("--start", "auto spectral multilevel", "modularity with -k: what is refined"),
+    "n_eigenvectors": _value("--n-eigenvectors", int, "N", "how many to examine"),
+    "threshold": _value("--threshold", float, "SCORE", "the least score that is reported"),
+    "min_density": _value("--min-density", float, "D", "the least density that is reported"),
+    "max_size": _value("--max-size", int, "N", "the most vertices in a subgraph"),
+    "max_subgraphs": _value("--max-subgraphs", int, "N", "the most subgraphs that are reported"),
+    "n_components": _value("--dim --n-components", int, "D", "dimensions (2; cmse: by the labels)"),
     "solver": _value("--solver", str, "NAME", "the eigensolver (auto)"),
     "tol": _value("--tol", float, "TOL", "the eigensolver's tolerance"),
     "max_iter": _value("--max-iter", int, "N", "the eigensolver's iteration limit"),
     "pencil": _choice("--pencil", "auto lfda lpp laplacian", "cmse: the matrix pair (auto)"),
     "grid": _value("--grid", _grid, "PxRxS", "contour: ranks over points, right-hand sides, rows"),
-    "interval": _value("--interval", float, ("LO", "HI"), "cmse: eigenvalues to use", nargs=2),
+    "interval": _value("--interval", float, ("LO", "HI"), "the eigenvalues to search", nargs=2),
     "n_eigenvalues": _value("--n-eigenvalues", int, "N", "cmse: or how many to use"),
     "mu": _value("--mu", float, "MU", "cmse: the weight of the labels (0.5)"),
     "target": _choice("--target", "classes numeric", "cmse: what --labels holds (classes)"),
@@ -106,6 +139,9 @@ class Method(NamedTuple):
 
 
 _EIGENSOLVE = ("tol", "max_iter", "random_state")
+_SPECTRAL = ("n_clusters", "max_clusters", "regularisation", "assign_labels", "unit_rows")
+_MODULARITY = ("n_clusters", "resolution", "start")
+_SUBGRAPHS = ("n_eigenvectors", "threshold", "min_density", "max_size", "max_subgraphs")
 _PENCIL = ("pencil", "interval", "n_eigenvalues", "ridge")
 _SUPERVISION = ("mu", "target", "unlabelled", "classifier")
 CONTOUR_OPTIONS = ("grid", "n_points", "block_size", "n_moments", "delta", "aspect")
@@ -115,13 +151,15 @@ METHODS = {
     "cluster": {
         "spectral": Method(
             "SpectralClustering",
-            ("n_clusters", "solver", *_EIGENSOLVE),
+            (*_SPECTRAL, "solver", *_EIGENSOLVE),
             ("auto", "slepc"),
             "eigen_solver",
         ),
+        "modularity": Method("ModularityClustering", (*_MODULARITY, *_EIGENSOLVE)),
     },
     "embed": {
         "eigenmap": Method("LaplacianEigenmap", ("n_components", *_EIGENSOLVE)),
+        "modularity": Method("ModularityEmbedding", ("n_components", "resolution", *_EIGENSOLVE)),
         "cmse": Method(
             "CMSE",
             (
@@ -136,6 +174,11 @@ METHODS = {
             ("auto", "contour", "dense"),
             needs_labels=True,
         ),
+    },
+    # Every graph estimator builds the same graph.
+    "graph": {"neighbors": Method("LaplacianEigenmap", ("random_state",))},
+    "anomalies": {
+        "subgraphs": Method("SubgraphAnomalies", (*_SUBGRAPHS, "interval", "random_state"))
     },
 }
 """Per command; the first method is the default."""

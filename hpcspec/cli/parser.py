@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,13 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
-from hpcspec import __version__
-from hpcspec.cli.launcher import is_first_launched
+from hpcspec.cli.arguments import UsageError, build_parser
+from hpcspec.cli.commands import COMMANDS
 from hpcspec.cli.options import (
     CONTOUR_OPTIONS,
     FLAGS,
     METHOD_FLAGS,
-    METHODS,
     NEIGHBOR_FLAGS,
     READ_FLAGS,
     SEARCH_OPTIONS,
@@ -26,33 +24,17 @@ from hpcspec.cli.options import (
 HDF5_SUFFIXES = (".h5", ".hdf5")
 _TEXT_SUFFIXES = (".csv", ".tsv")
 
-_PURPOSES = {
-    "cluster": "put samples, or a graph's vertices, into K clusters",
-    "embed": "give samples, or a graph's vertices, a few coordinates",
-}
-_EXAMPLES = {
-    "cluster": (
-        "hpcspec cluster flowers.csv -k 3 --truth species -o clusters.csv",
-        "mpirun -n 4 hpcspec cluster edges.txt.gz --graph -k 40 -o clusters.h5",
-    ),
-    "embed": (
-        "mpirun -n 2 hpcspec embed cells.h5:/X --dim 3 -o map.h5",
-        "hpcspec embed digits.csv --method cmse --labels digit -o reduced.csv",
-    ),
-}
 _PETSC_OPTION = re.compile(r"-[a-z][a-z0-9]+(_\w+)+|-info")
-
-
-class UsageError(Exception):
-    """The command line is at fault."""
 
 
 @dataclass
 class Request:
     command: str
+    model: Path | None
+    """The result that `predict` applies."""
     input: str
     output: Path
-    method_name: str
+    method_name: str | None
     method: Method
     options: dict[str, Any]
     """For the estimator, under their Python names."""
@@ -60,77 +42,10 @@ class Request:
     labels: dict[str, str]
     """The inputs given as --truth and --labels."""
     petsc_options: dict[str, str | None]
+    keep_model: bool
     compress: bool
     json: bool
     quiet: bool
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}; see {self.prog} --help")
-
-    def print_help(self, file: Any = None) -> None:
-        if is_first_launched():
-            super().print_help(file)
-
-
-def _style(examples: Iterable[str], note: str) -> dict[str, Any]:
-    return {
-        "epilog": "examples:\n" + "".join(f"  {line}\n" for line in examples) + f"\n{note}",
-        "formatter_class": argparse.RawDescriptionHelpFormatter,
-        "allow_abbrev": False,  # Or a later option could break a user's script.
-    }
-
-
-def _add_command(commands: Any, name: str) -> None:
-    methods = METHODS[name]
-    parser = commands.add_parser(
-        name,
-        help=_PURPOSES[name],
-        description=f"{_PURPOSES[name][0].upper()}{_PURPOSES[name][1:]}.",
-        usage=f"hpcspec {name} INPUT {'-k K ' * (name == 'cluster')}-o OUT [options]",
-        **_style(_EXAMPLES[name], "PETSc options such as -eps_type krylovschur pass through."),
-    )
-    add = parser.add_argument
-    add("input", metavar="INPUT", help="FILE or FILE:NAME: HDF5, npy, CSV, Matrix Market or edges")
-    add("-o", "--output", required=True, metavar="OUT", help="the result: .h5, .csv or .tsv")
-    add("--method", choices=list(methods), default=next(iter(methods)), help="(%(default)s)")
-    place = "a column of INPUT, or FILE[:NAME]"
-    if name == "cluster":
-        add("--truth", metavar="LABELS", help=f"known classes to score against: {place}")
-    else:
-        add("--labels", metavar="LABELS", help=f"cmse: classes of some or all samples: {place}")
-    add("--compress", action="store_true", help="compress an HDF5 result with gzip")
-    add("--json", action="store_true", help="print the summary as one JSON object")
-    add("--quiet", action="store_true", help="print only warnings and errors")
-
-    taken = {option for method in methods.values() for option in method.options}
-    groups = {
-        "the method": {option: flag for option, flag in METHOD_FLAGS.items() if option in taken},
-        "the neighbour graph (not with --graph)": NEIGHBOR_FLAGS,
-        "reading INPUT (what is not given is worked out from the file)": READ_FLAGS,
-    }
-    for title, flags in groups.items():
-        group = parser.add_argument_group(title)
-        for option, flag in flags.items():
-            settings = dict(flag.settings)
-            if option == "solver":
-                solvers = [solver for method in methods.values() for solver in method.solvers]
-                settings |= {"choices": list(dict.fromkeys(solvers)), "metavar": None}
-            group.add_argument(*flag.spellings, dest=option, default=argparse.SUPPRESS, **settings)
-
-
-def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="hpcspec",
-        description="Spectral clustering and embedding, on one core or under mpirun.",
-        **_style((lines[0] for lines in _EXAMPLES.values()), "hpcspec COMMAND --help says more."),
-    )
-    parser.add_argument("--version", action="version", version=f"hpcspec {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name in METHODS:
-        _add_command(commands, name)
-    return parser
 
 
 def _split_off_petsc(words: Sequence[str]) -> tuple[list[str], dict[str, str | None]]:
@@ -157,6 +72,7 @@ def _refuse_unknown(word: str, command: str) -> NoReturn:
         )
     known = [spelling for flag in FLAGS.values() for spelling in flag.spellings]
     known += ["--output", "--method", "--truth", "--labels", "--compress", "--json", "--quiet"]
+    known += ["--keep-model"]
     name = word.partition("=")[0]
     if name in known:
         raise UsageError(f"{name} does not apply to hpcspec {command}")
@@ -170,8 +86,10 @@ def _inapplicable(given: dict[str, Any], method: Method) -> Iterator[tuple[Itera
     yield set(METHOD_FLAGS) - set(method.options), f"to --method {given['method']}"
     if "graph" in given:
         yield NEIGHBOR_FLAGS, "with --graph, which gives the graph"
-    else:
+    elif given["command"] != "predict":  # There the model tells whether the input is a graph.
         yield ["symmetrise", "edge_weight"], "without --graph"
+    if "n_clusters" in given:
+        yield ["max_clusters"], "with -k"
     if given.get("weights") != "gaussian":
         yield ["gamma"], "without --weights gaussian"
     if given.get("neighbor_search") == "exact":
@@ -190,17 +108,33 @@ def _check_applies(given: dict[str, Any], method: Method) -> None:
             if option in options:
                 raise UsageError(f"{FLAGS[option].spellings[0]} does not apply {reason}")
     chosen = f"--method {given['method']}"
+    if isinstance(given.get("n_clusters"), list) and given["method"] != "spectral":
+        raise UsageError(f"{chosen} takes one number as -k; a list needs --method spectral")
     if method.needs_labels and given.get("labels") is None:
         raise UsageError(f"{chosen} needs --labels")
     if given.get("labels") is not None and not method.needs_labels:
         raise UsageError(f"--labels does not apply to {chosen}; --ignore leaves a column out")
 
 
-def _check_output(output: Path, compress: bool) -> None:
+def _check_output(output: Path, given: dict[str, Any]) -> None:
     if output.suffix.lower() not in HDF5_SUFFIXES + _TEXT_SUFFIXES:
         raise UsageError(f"the output must end in .h5, .csv or .tsv, unlike {str(output)!r}")
-    if compress and output.suffix.lower() not in HDF5_SUFFIXES:
-        raise UsageError("--compress applies only to an .h5 output")
+    for option in ("compress", "keep_model"):
+        if given[option] and output.suffix.lower() not in HDF5_SUFFIXES:
+            raise UsageError(f"--{option.replace('_', '-')} applies only to an .h5 output")
+
+
+def _estimator_options(given: dict[str, Any], method: Method) -> dict[str, Any]:
+    options = {
+        method.solver_option if option == "solver" else option: value
+        for option, value in given.items()
+        if option in METHOD_FLAGS or option in NEIGHBOR_FLAGS
+    }
+    if "n_clusters" in method.options:
+        options.setdefault("n_clusters", None)
+    if "graph" in given and COMMANDS[given["command"]].builds_graph:
+        options["affinity"] = "precomputed"
+    return options
 
 
 def parse(words: Sequence[str]) -> Request:
@@ -211,24 +145,24 @@ def parse(words: Sequence[str]) -> Request:
         _refuse_unknown(
             next((w for w in unknown if w.startswith("-")), unknown[0]), given["command"]
         )
-    method, output = METHODS[given["command"]][given["method"]], Path(given["output"]).expanduser()
+    method = COMMANDS[given["command"]].methods.get(given["method"], Method("", ()))
+    output = Path(given["output"]).expanduser()
+    if given["command"] == "anomalies":
+        given["graph"] = True
     _check_applies(given, method)
-    _check_output(output, given["compress"])
-    options = {
-        method.solver_option if option == "solver" else option: value
-        for option, value in given.items()
-        if option in METHOD_FLAGS or option in NEIGHBOR_FLAGS
-    }
+    _check_output(output, given)
     return Request(
         command=given["command"],
+        model=Path(given["model"]).expanduser() if "model" in given else None,
         input=given["input"],
         output=output,
         method_name=given["method"],
         method=method,
-        options=options | ({"affinity": "precomputed"} if "graph" in given else {}),
+        options=_estimator_options(given, method),
         read_options={option: given[option] for option in READ_FLAGS if option in given},
         labels={key: given[key] for key in ("truth", "labels") if given.get(key) is not None},
         petsc_options=petsc,
+        keep_model=given["keep_model"],
         compress=given["compress"],
         json=given["json"],
         quiet=given["quiet"],

@@ -70,15 +70,68 @@ def _cmse(facts: Facts) -> str:
     return f"{facts['pencil']} pencil, {_count(facts['labelled'], 'labelled sample')}"
 
 
+def _regularisation(facts: Facts) -> str:
+    amount = f"by {facts['tau']:g} times the mean degree" if facts["tau"] else "no"
+    return f"{amount}: {facts['reason']}"
+
+
+def _choice(facts: Facts) -> str:
+    k, values = facts["n_clusters"], facts["eigenvalues"]
+    gaps = ", ".join(f"{one['n_clusters']} (gap {one['gap']:.3g})" for one in facts["candidates"])
+    first = max(k - 4, 0)
+    below, above = (
+        " ".join(f"{value:.3g}" for value in part) for part in (values[first:k], values[k : k + 4])
+    )
+    return (
+        f"{_count(k, 'cluster')}: {facts['reason']}\n"
+        + f"candidates {gaps}\n" * bool(gaps)
+        + f"eigenvalues {'... ' * bool(first)}{below} | {above}"
+    )
+
+
+def _starts(facts: Facts) -> str:
+    outcomes = (
+        f"{name} skipped" if "skipped" in one else f"{name} reached {one['modularity']:.4f}"
+        for name, one in facts.items()
+        if name != "chosen"
+    )
+    return f"{', '.join(outcomes)}; kept {facts['chosen']}"
+
+
+def _quality(facts: Facts) -> str:
+    return f"modularity {facts['modularity']:.4f}, normalised cut {facts['normalised_cut']:.4f}"
+
+
 def _clusters(facts: Facts) -> str:
-    return f"{len(facts['sizes'])} of sizes {_some(facts['sizes'])}"
+    return f"{len(facts['sizes']):,} of sizes {_some(facts['sizes'])}\n{_quality(facts)}"
 
 
-def _scores(facts: Facts) -> str:
+def _sweep(partitions: list[Facts]) -> str:
+    return "\n".join(map(_clusters, partitions))
+
+
+def _anomalies(subgraphs: list[Facts]) -> str:
+    lines = [_count(len(subgraphs), "dense subgraph") if subgraphs else "none found"]
+    for label, one in enumerate(subgraphs):
+        lines.append(
+            f"{label}: size {one['size']}, density {one['density']:.2f}, score {one['score']:.1f}, "
+            f"members {', '.join(map(str, one['members']))}"
+        )
+    return "\n".join(lines)
+
+
+def _predicted(facts: Facts) -> str:
+    flagged = f", {_count(facts['outliers'], 'outlier')}" if "outliers" in facts else ""
+    return _count(facts["samples"], "sample") + flagged
+
+
+def _scores(facts: Facts | list[Facts]) -> str:
+    if isinstance(facts, list):
+        return "\n".join(f"k = {one['n_clusters']}: {_scores(one)}" for one in facts)
     return (
         f"accuracy {facts['accuracy']:.4f}, NMI {facts['nmi']:.4f}, ARI {facts['ari']:.4f} "
         f"on {_count(facts['labelled'], 'labelled sample')}"
-    )
+    ) + (f"; {_quality(facts)}" if "modularity" in facts else "")
 
 
 def _seconds(facts: Facts) -> str:
@@ -86,24 +139,33 @@ def _seconds(facts: Facts) -> str:
 
 
 _PARTS: dict[str, Callable[[Any], str]] = {
+    "model": str,
     "input": _input,
     "cmse": _cmse,
     "neighbors": _neighbors,
     "graph": _graph,
+    "regularisation": _regularisation,
     "eigensolver": _eigensolver,
     "contour": _contour,
+    "choice": _choice,
+    "starts": _starts,
     "clusters": _clusters,
+    "sweep": _sweep,
+    "anomalies": _anomalies,
+    "predicted": _predicted,
     "dimensions": str,
     "scores": _scores,
     "seconds": _seconds,
     "output": str,
 }
+_TITLES = {"regularisation": "regularised"}
 
 
 def summary_lines(facts: Facts) -> Iterator[str]:
     cores = f"{_count(facts['ranks'], 'rank')} with {_count(facts['threads'], 'thread')} each"
-    yield f"hpcspec {facts['command']}: {facts['method']}, seed {facts['seed']}, {cores}"
+    seed = f"seed {facts['seed']}, " if "seed" in facts else ""
+    yield f"hpcspec {facts['command']}: {facts['method']}, {seed}{cores}"
     for name, describe in _PARTS.items():
-        if facts.get(name):
+        if facts.get(name) or (name == "anomalies" and name in facts):
             for number, line in enumerate(describe(facts[name]).splitlines()):
-                yield f"  {'' if number else name:<12} {line}"
+                yield f"  {'' if number else _TITLES.get(name, name):<12} {line}"

@@ -47,6 +47,7 @@ class Estimator(BaseEstimator):
 
     comm: MPI.Intracomm | None
     random_state: Any
+    report_: dict[str, Any]
 
     def _store_options(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments unchanged, under their own names."""
@@ -89,6 +90,9 @@ class Estimator(BaseEstimator):
         rows, layout = check_rows(comm, X)
         self.n_features_in_ = rows.shape[1]
         return rows, layout
+
+    def _check_loaded(self, n: int) -> None:
+        """Raise a ValueError if attributes from a file of `n` rows do not fit together."""
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "report_")

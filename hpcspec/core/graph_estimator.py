@@ -121,6 +121,19 @@ class GraphEstimator(Estimator):
     ) -> sp.csr_array:
         """This rank's rows of W, with rows and columns in the user's order. Collective."""
         self._check_graph_options()
+        return _in_input_order(self._graph(X, layout, seed, report), layout)
+
+    def _graph_alone(self, X: Any) -> tuple[sp.csr_array, dict[str, Any]]:
+        """This rank's rows of the W that `fit` would work on, and facts about it. Collective."""
+        _, seed, report = self._begin_fit()
+        X, layout = self._checked_input(X, report)
         graph = self._graph(X, layout, seed, report)
-        rows = graph.rows(graph.ids)
-        return assemble(layout, np.repeat(graph.ids, np.diff(rows.indptr)), rows.indices, rows.data)
+        self._components(graph, 1, report)
+        with report.stage("graph"):
+            W = _in_input_order(graph, layout)
+        return W, report.facts
+
+
+def _in_input_order(graph: Adjacency, layout: RowLayout) -> sp.csr_array:
+    rows = graph.rows(graph.ids)
+    return assemble(layout, np.repeat(graph.ids, np.diff(rows.indptr)), rows.indices, rows.data)

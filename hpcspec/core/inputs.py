@@ -61,7 +61,7 @@ def _entry_position(X: Matrix, index: int) -> tuple[int, int]:
     return int(np.searchsorted(X.indptr, index, side="right")) - 1, int(X.indices[index])
 
 
-def _first_non_finite(X: Matrix, start: int, name: str) -> str | None:
+def first_non_finite(X: Matrix, start: int, name: str) -> str | None:
     values = X.reshape(-1) if isinstance(X, np.ndarray) else X.data
     with np.errstate(over="ignore", invalid="ignore"):
         if np.isfinite(values @ values):  # One BLAS pass clears nearly every input.
@@ -122,7 +122,7 @@ def check_rows(
         rows = sp.csr_array(rows.astype(dtype, copy=False))
     else:
         rows = np.ascontiguousarray(rows, dtype)
-    raise_together(comm, _first_non_finite(rows, layout.start, name))
+    raise_together(comm, first_non_finite(rows, layout.start, name))
     if fitting:
         _refuse_copies(comm, rows, name)
     return rows, layout
@@ -151,7 +151,7 @@ def column_names(comm: MPI.Comm, X: Any) -> list[str]:
 def check_column_names(comm: MPI.Comm, X: Any, fitted: Iterable[str]) -> None:
     """Refuse a data frame whose columns are not those that a model was fitted on. Collective."""
     for place, (given, wanted) in enumerate(zip(column_names(comm, X), fitted, strict=False)):
-        if given != wanted:
+        if str(given) != str(wanted):
             raise InputError(
                 f"column {place} of X is {given!r}, but the model was fitted with {wanted!r} "
                 "there; pass the same columns in the same order"

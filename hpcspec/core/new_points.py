@@ -27,7 +27,6 @@ class TakesNewRows(GraphEstimator):
     """Keeps the training rows, and links new rows to them."""
 
     _linker: AffinityLinker | FeatureLinker | None = None
-    """Built at the first new row."""
 
     def _remember(self, X: Matrix, neighbours: Neighbours | None, report: Report) -> None:
         self._training_, self._linker = Training.of(report.comm, X, neighbours), None
@@ -44,6 +43,14 @@ class TakesNewRows(GraphEstimator):
         """Without the linker, which holds a communicator."""
         return {**super().__getstate__(), "_linker": None}
 
+    def _check_loaded(self, n: int) -> None:
+        if hasattr(self, "_training_"):
+            self._training_.check(n, self.n_features_in_, getattr(self, "_link_settings_", {}))
+        if self.affinity == "precomputed" and self.n_features_in_ != n:
+            raise ValueError(
+                f"the graph has {self.n_features_in_} vertices, but there are {n} rows"
+            )
+
     def _new_linker(self, comm: MPI.Intracomm) -> AffinityLinker | FeatureLinker:
         rows = (getattr(self, name, None) for name in self._row_attributes)
         layout = RowLayout.of(comm, len(next(part for part in rows if part is not None)))
@@ -58,15 +65,19 @@ class TakesNewRows(GraphEstimator):
             "with; run the command that made it again with --keep-model"
         )
 
-    def _links(self, X: Any) -> Links:
-        """The edges from this rank's new rows to the fitted rows. Collective."""
+    def _ready(self) -> AffinityLinker | FeatureLinker:
+        """The linker, which is built when first needed. Collective."""
         self._require_fit()
         comm = enter(self.comm)
         if self._linker is None or self._linker.layout.comm is not comm:
             self._linker = self._new_linker(comm)
-        is_graph = isinstance(self._linker, AffinityLinker)
-        advice = ": a new vertex's affinity to each fitted one" * is_graph
-        return self._linker.links(self._checked_new_rows(comm, X, advice))
+        return self._linker
+
+    def _links(self, X: Any) -> Links:
+        """The edges from this rank's new rows to the fitted rows. Collective."""
+        linker = self._ready()
+        advice = ": a new vertex's affinity to each fitted one" * isinstance(linker, AffinityLinker)
+        return linker.links(self._checked_new_rows(linker.layout.comm, X, advice))
 
     def _outlier_warning(self, links: Links) -> str | None:
         counts = np.array([links.is_outlier.sum(), len(links.is_outlier)])
@@ -98,6 +109,12 @@ class LabelsNewRows(TakesNewRows):
         """
         links = self._links(X)
         return self._answer(self._labels_along(links), links, return_outliers)
+
+    def _check_loaded(self, n: int) -> None:
+        super()._check_loaded(n)
+        labels = self.labels_
+        if labels.dtype.kind != "i" or labels.ndim > 2 or ((labels < 0) | (labels >= n)).any():
+            raise ValueError("the labels are not the numbers of clusters")
 
     def _labels_along(self, links: Links) -> np.ndarray:
         if self.labels_.ndim == 1:

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from mpi4py import MPI
 
-from hpcspec.core.inputs import as_sparse
+from hpcspec.core.inputs import as_sparse, first_non_finite
 from hpcspec.core.scaling import Scaling
 from hpcspec.graph.links import Ends, Links
 from hpcspec.graph.neighbors import NeighbourIndex, Neighbours
@@ -69,6 +68,35 @@ class Training:
             layout = RowLayout.of(comm, self.features.shape[0])
             self.scales, self.scale_rows = layout.place(self.scales, self.scale_rows), None
 
+    def arrays(self, comm: MPI.Intracomm) -> dict[str, Any]:
+        """What a file holds, under the names of the fields. Collective."""
+        if self.features is None:
+            return {"signatures": self.signatures}
+        self.settle(comm, keep=False)
+        return {"features": self.features, "scales": self.scales}
+
+    def check(self, n: int, width: int, settings: dict[str, Any]) -> None:
+        """Raise a ValueError for what a file could hold that kernels would take unchecked."""
+        if self.signatures is not None and (self.signatures.dtype, self.signatures.ndim) != (
+            "u8",
+            1,
+        ):
+            raise ValueError("the signatures are not 64-bit words")
+        if self.features is None:
+            return
+        X, scales, search = self.features, self.scales, settings["search"]
+        if X.shape[1:] != (width,) or X.dtype not in ("f4", "f8") or first_non_finite(X, 0, ""):
+            raise ValueError(f"the training rows are not {width} finite numbers each")
+        if scales is None or (scales.dtype, scales.ndim) != ("f8", 1) or not (scales >= 0).all():
+            raise ValueError("the training rows lack their scales")
+        k = search["n_neighbors"]
+        counts = (k, search.get("candidates", k), search.get("dimensions", 1))
+        shares = (search.get("reach", 1), search.get("index_share", 1))
+        if not (all(isinstance(count, int) and count > 0 for count in counts) and k < n):
+            raise ValueError("the neighbour search's sizes are out of range")
+        if not (k <= counts[1] <= 10 * max(k, 10) and all(0 < share < 2 for share in shares)):
+            raise ValueError("the neighbour search's settings are out of range")
+
 
 class AffinityLinker:
     """Links new vertices, given as rows of affinities to the fitted ones. Collective."""
@@ -120,7 +148,7 @@ class FeatureLinker:
         with np.errstate(over="ignore"):
             X = X.astype(np.result_type(X.dtype, self._dtype), copy=False)
             X = (X if self._scaling is None else self._scaling.apply(X)).astype(self._dtype)
-        values, largest = X.data if sp.issparse(X) else X, np.finfo(self._dtype).max
+        values, largest = X if isinstance(X, np.ndarray) else X.data, np.finfo(self._dtype).max
         np.clip(values, -largest, largest, out=values)
         return X
 

@@ -48,7 +48,7 @@ def row_signatures(X: Matrix) -> np.ndarray:
 
 
 class RowFinder:
-    """Finds rows by their signatures, or by other whole numbers. Collective."""
+    """Finds rows by their signatures, each of which one rank looks after. Collective."""
 
     def __init__(self, comm: MPI.Intracomm, signatures: np.ndarray) -> None:
         self._comm, layout = comm, RowLayout.of(comm, len(signatures))

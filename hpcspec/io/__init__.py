@@ -9,6 +9,7 @@ from typing import Any
 
 from mpi4py import MPI
 
+from hpcspec.io.columns import Columns
 from hpcspec.io.dataset import Dataset, ReadOptions
 from hpcspec.io.source import Source, locate
 from hpcspec.parallel.errors import DataWarning, InputError
@@ -16,7 +17,11 @@ from hpcspec.parallel.runtime import enter
 
 
 def _read_samples(
-    comm: MPI.Intracomm, source: Source, options: ReadOptions, label_columns: Sequence[str]
+    comm: MPI.Intracomm,
+    source: Source,
+    options: ReadOptions,
+    label_columns: Sequence[str],
+    like: Columns | None,
 ) -> Dataset:
     # Arrow and h5py take a while to import, so each reader is loaded when it is needed.
     if options.symmetrise and not options.graph:
@@ -35,13 +40,20 @@ def _read_samples(
         return read_edge_list(comm, source, options)
     from hpcspec.io.table import read_table
 
-    return read_table(comm, source, options, label_columns)
+    return read_table(comm, source, options, label_columns, like)
 
 
 def load_dataset(
-    comm: MPI.Intracomm, source: Source, options: ReadOptions, labels: dict[str, Source]
+    comm: MPI.Intracomm,
+    source: Source,
+    options: ReadOptions,
+    labels: dict[str, Source],
+    like: Columns | None = None,
 ) -> Dataset:
-    """The samples of `source`, with the `labels` (by any key) matched to them. Collective."""
+    """The samples of `source`, with the `labels` (by any key) matched to them. Collective.
+
+    A table gives the features that an earlier one gave, if `like` describes that.
+    """
     if len(source.paths) > 1:
         source = source.without(list(labels.values()))
     inside = {}
@@ -53,7 +65,7 @@ def load_dataset(
                     + ("" if options.graph else f", or a column as in {source.location}:NAME")
                 )
             inside[key] = theirs.name
-    data = _read_samples(comm, source, options, list(inside.values()))
+    data = _read_samples(comm, source, options, list(inside.values()), like)
     data.labels = {key: data.labels[name] for key, name in inside.items()}
     if labels:
         from hpcspec.io.labels import read_labels

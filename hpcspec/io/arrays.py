@@ -50,6 +50,11 @@ def read_binary(comm: MPI.Intracomm, source: Source, options: ReadOptions) -> Da
     """An array as samples or as a graph, with the ids that `options` names. Collective."""
     if source.format == "hdf5":
         options.allow_only((*GRAPH_OPTIONS, "id_column"), "an HDF5 file")
+        from hpcspec.io.hdf5 import saved_graph
+
+        if entries := saved_graph(comm, source):
+            source, ids = replace(source, name="graph"), "ids" if "ids" in entries else None
+            options = replace(options, graph=True, id_column=options.id_column or ids)
     else:
         options.allow_only(GRAPH_OPTIONS, "an npy file")
     data = Dataset(read_array(comm, source))

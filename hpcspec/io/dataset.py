@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from hpcspec.core.options import check_choice, check_count
+from hpcspec.io.columns import Columns
 from hpcspec.parallel.errors import InputError
 
 
@@ -61,6 +62,8 @@ class Dataset:
     facts: dict[str, Any] = field(default_factory=dict)
     """Plain JSON values, the same on all ranks, like `warnings`."""
     warnings: list[str] = field(default_factory=list)
+    columns: Columns | None = None
+    """How a table's columns were used."""
 
 
 def is_unlabelled(labels: np.ndarray) -> np.ndarray:

@@ -17,13 +17,13 @@ from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import csr_from_parts
 from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.rows import RowLayout
-
-_CSR_PARTS = ("data", "indices", "indptr")
+from hpcspec.store.hdf5 import CSR_PARTS
+from hpcspec.store.result import FORMAT
 
 
 def _is_matrix(node: Any) -> bool:
     if isinstance(node, h5py.Group):
-        return all(isinstance(node.get(part), h5py.Dataset) for part in _CSR_PARTS)
+        return all(isinstance(node.get(part), h5py.Dataset) for part in CSR_PARTS)
     return isinstance(node, h5py.Dataset) and bool(node.shape)
 
 
@@ -49,12 +49,12 @@ def _node(file: h5py.File, source: Source) -> Any:
 
 
 @contextmanager
-def _opened(comm: MPI.Comm, source: Source) -> Iterator[Any]:
-    """The named node, opened by each rank for itself. Collective; the body must not communicate."""
+def _opened(comm: MPI.Comm, source: Source) -> Iterator[h5py.File]:
+    """The file, opened by each rank for itself. Collective; the body must not communicate."""
     with together(comm), reading(source.path):
         try:
             with h5py.File(source.path, "r") as file:
-                yield _node(file, source)
+                yield file
         except InputError:
             raise
         except (KeyError, RuntimeError, TypeError, ValueError) as error:  # h5py's, for damage.
@@ -98,14 +98,24 @@ def _dense_rows(dataset: h5py.Dataset, layout: RowLayout) -> np.ndarray:
     return dataset[layout.start : layout.stop]
 
 
+def saved_graph(comm: MPI.Comm, source: Source) -> list[str]:
+    """The file's entries if `source` is a graph from `hpcspec graph`, else none. Collective."""
+    with _opened(comm, source) as file:
+        is_graph = str(file.attrs.get("format")) == FORMAT and "graph" in file
+        entries = list(file) if is_graph and source.name in (None, "graph", "/graph") else []
+    return entries
+
+
 def read_hdf5(comm: MPI.Intracomm, source: Source) -> np.ndarray | sp.csr_array:
     """This rank's rows. Collective."""
-    with _opened(comm, source) as node:
+    with _opened(comm, source) as file:
+        node = _node(file, source)
         where, is_sparse = f"{source.path}:{node.name}", isinstance(node, h5py.Group)
         shape = _csr_shape(node, where) if is_sparse else node.shape
-        size = sum(node[part].nbytes for part in _CSR_PARTS) if is_sparse else node.nbytes
+        size = sum(node[part].nbytes for part in CSR_PARTS) if is_sparse else node.nbytes
     require_memory(comm, size / comm.size, f"reading {where}", "use more hosts")
     layout = RowLayout.even(comm, shape[0])
-    with _opened(comm, source) as node:
+    with _opened(comm, source) as file:
+        node = _node(file, source)
         rows = _csr_rows(node, layout, shape[1], where) if is_sparse else _dense_rows(node, layout)
     return rows

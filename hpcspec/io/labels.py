@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from hpcspec.io.arrays import read_vector, same_width
+from hpcspec.io.arrays import read_vector
 from hpcspec.io.cells import LABEL_NAMES, WHITESPACE, listed, looks_numeric, plain_number, shown
 from hpcspec.io.dataset import TEXT_OPTIONS, Dataset, ReadOptions, is_unlabelled
 from hpcspec.io.delimited import Column, read_columns
 from hpcspec.io.dialect import Dialect
-from hpcspec.io.numbering import number_ids
+from hpcspec.io.numbering import comparable_ids, number_ids
 from hpcspec.io.source import Source
 from hpcspec.io.strings import as_ids, as_labels, factorise
 from hpcspec.io.table import counts_rows, is_named_id, shared_dialect
@@ -166,11 +166,7 @@ def _join(
 ) -> np.ndarray:
     """The label that `found` gives each of `ids`, or none. Collective."""
     assert found.ids is not None
-    keys = [ids, found.ids]
-    if any(key.dtype.kind != "i" for key in keys):
-        both = same_width(comm, np.concatenate([key.astype(str) for key in keys]))
-    else:
-        both = np.concatenate(keys).astype(np.int64)
+    both = comparable_ids(comm, ids, found.ids)
     numbers, distinct = number_ids(comm, both)
     wanted, given = numbers[: len(ids)], numbers[len(ids) :]
     by_id, lines = RowLayout.of(comm, len(distinct)), RowLayout.of(comm, len(given))

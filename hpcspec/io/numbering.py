@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 from mpi4py import MPI
 
+from hpcspec.io.arrays import same_width
 from hpcspec.parallel.exchange import Route, all_rows, index_type, reduced
 from hpcspec.parallel.rows import RowLayout
 
@@ -55,6 +56,13 @@ def number_ids(comm: MPI.Intracomm, ids: np.ndarray) -> tuple[np.ndarray, np.nda
             return numbers, distinct.astype(np.int64, copy=False)
     numbers, distinct = _number_by_sorting(comm, ids)
     return numbers, distinct.astype(np.int64) if ids.dtype.kind == "i" else distinct
+
+
+def comparable_ids(comm: MPI.Comm, *ids: np.ndarray) -> np.ndarray:
+    """The arrays joined for `number_ids`: as integers if all are, else as text. Collective."""
+    if all(part.dtype.kind == "i" for part in ids):
+        return np.concatenate(ids).astype(np.int64)
+    return same_width(comm, np.concatenate([part.astype(str) for part in ids]))
 
 
 def _extremes(ids: np.ndarray) -> list[int]:

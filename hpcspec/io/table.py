@@ -12,6 +12,7 @@ import numpy as np
 from mpi4py import MPI
 
 from hpcspec.io.cells import ID_NAMES, LABEL_NAMES, WHITESPACE, listed, shown
+from hpcspec.io.columns import Columns
 from hpcspec.io.dataset import TEXT_OPTIONS, Dataset, ReadOptions
 from hpcspec.io.delimited import Column, read_columns
 from hpcspec.io.dialect import Dialect, sniff
@@ -139,8 +140,28 @@ def _choose_features(dialect: Dialect, free: list[int], ids: list[int], roles: _
         )
 
 
+def _matched(
+    dialect: Dialect, like: Columns, chosen: list[int], taken: set[int | None], roles: _Roles
+) -> Columns | None:
+    """Where this table has the columns of an earlier one; None leaves it to the usual rules."""
+    if like.header and dialect.names:
+        names = {name.casefold() for name in like.feature_names}
+        are_renamed = chosen and set(map(dialect.name, chosen)) != names
+        return None if are_renamed else like.by_name(dialect)
+    found = None if chosen else like.by_place(dialect)
+    if found is None or taken.intersection(found.features):
+        return None
+    if like.header:
+        roles.warnings.append(f"{dialect.body.path} has no header, so columns go by their order")
+    return None if 0 in found.features and counts_rows(dialect, 0) else found
+
+
 def _assign_roles(
-    dialect: Dialect, chosen: str | None, options: ReadOptions, labels: Sequence[str]
+    dialect: Dialect,
+    chosen: str | None,
+    options: ReadOptions,
+    labels: Sequence[str],
+    like: Columns | None,
 ) -> _Roles:
     path = dialect.body.path
     roles = _Roles({name: dialect.find(name) for name in labels})
@@ -148,8 +169,12 @@ def _assign_roles(
         roles.ids = dialect.find(options.id_column)
     taken = {*roles.labels.values(), *_columns_named(dialect, options.ignore or ()), roles.ids}
     free = [column for column in range(dialect.width) if column not in taken]
-    if chosen:
-        roles.features = _columns_named(dialect, [chosen])
+    roles.features = _columns_named(dialect, [chosen] if chosen else [])
+    if like and (found := _matched(dialect, like, roles.features, taken, roles)):
+        roles.features = found.features
+        if options.id_column is None and found.ids in free:
+            roles.ids = found.ids
+    if roles.features:
         if clash := taken.intersection(roles.features):
             title = dialect.title(min(column for column in clash if column is not None))
             raise InputError(f"{path}: column {title} has another use, so it cannot be a feature")
@@ -194,7 +219,11 @@ def _refuse_totals(dialect: Dialect, data: Dataset, layout: RowLayout) -> None:
 
 
 def read_table(
-    comm: MPI.Intracomm, source: Source, options: ReadOptions, labels: Sequence[str] = ()
+    comm: MPI.Intracomm,
+    source: Source,
+    options: ReadOptions,
+    labels: Sequence[str] = (),
+    like: Columns | None = None,
 ) -> Dataset:
     """The features, the ids and the named label columns of a table. Collective."""
     options.allow_only((*TEXT_OPTIONS, "id_column", "ignore"), "a table")
@@ -203,9 +232,10 @@ def read_table(
         *(options.ignore or ()),
         options.id_column,
         *(source.name or "").split(","),
+        *(like.feature_names if like else ()),
     ]
     dialect = shared_dialect(comm, source, options, expected)
-    roles = _assign_roles(dialect, source.name, options, labels)
+    roles = _assign_roles(dialect, source.name, options, labels, like)
     texts = sorted({*roles.labels.values(), *([] if roles.ids is None else [roles.ids])})
     columns = [Column(index, "label") for index in texts]
     for index in roles.features + roles.empty:
@@ -225,6 +255,7 @@ def read_table(
     held = RowLayout.of(comm, sum(map(len, pieces)))
     even = RowLayout.even(comm, held.n)
     data = Dataset(stack_and_move(pieces, held, even), warnings=dialect.warnings + roles.warnings)
+    data.columns = Columns(dialect.names, dialect.width, roles.features, roles.ids)
     for place, index in enumerate(texts):
         values, codes = factorise(comm, [block[place] for block in strings])
         if index == roles.ids:

@@ -188,6 +188,14 @@ class CMSE(GraphEstimator):
             return self.classes_[self._classify(enter(self.comm), embedded)]
         return _as_given(self._regress(embedded))
 
+    def _check_loaded(self, n: int) -> None:
+        (_, width), (outputs,) = self.embedding_.shape, self.intercept_.shape
+        shapes = {"coef_": (outputs, width), "classes_": (outputs,)}
+        shapes |= {"components_": (width, self.n_features_in_), "mean_": (self.n_features_in_,)}
+        for name, shape in shapes.items():
+            if hasattr(self, name) and getattr(self, name).shape != shape:
+                raise ValueError(f"{name} has the shape {getattr(self, name).shape}, not {shape}")
+
     def _check_options(self) -> None:
         self._check_graph_options()
         check_choice("pencil", self.pencil, ("auto", "lfda", "lpp", "laplacian"))
@@ -373,8 +381,7 @@ class CMSE(GraphEstimator):
         if not hasattr(self, "label_codes_"):
             raise InputError(
                 "this result of format version 1 does not say which rows were labelled "
-                "(label_codes_), which the nearest-row classifier needs; fit it again, or "
-                "set_params(classifier='least_squares')"
+                "(label_codes_), which the nearest-row classifier needs; fit it again"
             )
         known = self.label_codes_ >= 0
         layout = RowLayout.of(comm, int(known.sum()))

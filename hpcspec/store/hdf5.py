@@ -10,12 +10,15 @@ from typing import Any
 
 import h5py
 import numpy as np
+import scipy.sparse as sp
 from mpi4py import MPI
 
 from hpcspec.parallel.errors import together
-from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.store.atomic import in_turn, replacing, writing
+from hpcspec.store.checksum import CHECKSUM, checksum, checksum_of_rows
 
+CSR_PARTS = ("data", "indices", "indptr")
 _CHUNK_BYTES = 1 << 20
 
 
@@ -44,6 +47,15 @@ def _agreed(comm: MPI.Comm, rows: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(
         rows.astype(dtype, copy=False) if len(rows) else np.empty((0, *forms[0][1]), dtype)
     )
+
+
+def _as_arrays(comm: MPI.Intracomm, name: str, rows: Matrix) -> dict[str, np.ndarray]:
+    """The datasets that hold the rows: one, or those of a CSR group. Collective."""
+    if not isinstance(rows, sp.csr_array):
+        return {name: rows}
+    indptr = rows.indptr[comm.rank > 0 :].astype(np.int64) + RowLayout.of(comm, rows.nnz).start
+    parts = (rows.data[: rows.nnz], rows.indices[: rows.nnz], indptr)
+    return {f"{name}/{part}": values for part, values in zip(CSR_PARTS, parts, strict=True)}
 
 
 def _create(file: h5py.File, name: str, rows: np.ndarray, n: int, compress: bool) -> None:
@@ -90,7 +102,7 @@ def _write_collectively(dataset: h5py.Dataset, rows: np.ndarray, start: int) -> 
 def write_hdf5(
     comm: MPI.Intracomm,
     path: Path,
-    distributed: Mapping[str, np.ndarray],
+    distributed: Mapping[str, Matrix],
     shared: Mapping[str, Any],
     attributes: Mapping[str, Any],
     compress: bool = False,
@@ -99,19 +111,34 @@ def write_hdf5(
 
     `distributed` are this rank's rows. `shared` arrays and root `attributes` are rank 0's.
     """
-    rows = {name: _agreed(comm, _storable(part)) for name, part in distributed.items()}
+    rows = {
+        name: _agreed(comm, _storable(part))
+        for entry, given in distributed.items()
+        for name, part in _as_arrays(comm, entry, given).items()
+    }
+    checksums = {name: checksum_of_rows(comm, part) for name, part in rows.items()}
     layouts = {name: RowLayout.of(comm, len(part)) for name, part in rows.items()}
     filled = [name for name, part in rows.items() if layouts[name].n and all(part.shape[1:])]
+
+    def lay_out(temporary: Path) -> None:
+        with h5py.File(temporary, "w") as file:
+            file.attrs.update(attributes)
+            for name, values in shared.items():
+                file[name] = stored = _storable(values)
+                checksums[name] = checksum(stored)
+            for name, part in rows.items():
+                _create(file, name, part, layouts[name].n, compress)
+            for name, value in checksums.items():
+                file[name].attrs[CHECKSUM] = value
+            for name, given in distributed.items():
+                if sp.issparse(given):
+                    shape = (layouts[f"{name}/indptr"].n - 1, given.shape[1])
+                    file[name].attrs["shape"] = shape
 
     with replacing(comm, path) as temporary:
         with together(comm), writing(path):
             if comm.rank == 0:
-                with h5py.File(temporary, "w") as file:
-                    file.attrs.update(attributes)
-                    for name, values in shared.items():
-                        file[name] = _storable(values)
-                    for name, part in rows.items():
-                        _create(file, name, part, layouts[name].n, compress)
+                lay_out(temporary)
                 _reserve(temporary)
 
         def write_alone() -> None:

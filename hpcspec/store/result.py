@@ -10,10 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from mpi4py import MPI
 
+from hpcspec.parallel.rows import Matrix
+
 FORMAT = "hpcspec-result"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+ROW_ENTRIES = ("labels", "embedding", "ids", "outliers", "graph")
 
 _LIBRARIES = (
     "hpcspec",
@@ -36,19 +40,29 @@ class Model:
     name: str
     options: dict[str, Any]
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    """The same on all ranks, like `values`, which are what JSON can hold."""
+    values: dict[str, Any] = field(default_factory=dict)
+    rows: dict[str, Any] = field(default_factory=dict)
+    """This rank's rows of fitted arrays."""
+    training: dict[str, Any] = field(default_factory=dict)
+    """This rank's rows of what new rows are compared with."""
 
 
 @dataclass
 class Result:
-    """`labels`, `embedding` and `ids` are this rank's rows; the rest is the same on all ranks."""
+    """The ROW_ENTRIES are this rank's rows; the rest is the same on all ranks."""
 
-    model: Model
+    model: Model | None
     evidence: dict[str, Any]
     labels: np.ndarray | None = None
     embedding: np.ndarray | None = None
     ids: np.ndarray | None = None
     eigenvalues: np.ndarray | None = None
     """Only converged ones; estimates belong in the evidence."""
+    outliers: np.ndarray | None = None
+    graph: sp.csr_array | None = None
+    version: int = FORMAT_VERSION
+    """That of the file that it was read from."""
 
 
 def versions() -> dict[str, str]:
@@ -77,19 +91,22 @@ def write_result(comm: MPI.Intracomm, path: Path, result: Result, compress: bool
     """Replace `path` atomically with the file that docs/files.md describes. Collective."""
     from hpcspec.store.hdf5 import write_hdf5  # A run that writes CSV is spared h5py's import.
 
-    rows = {"labels": result.labels, "embedding": result.embedding, "ids": result.ids}
-    shared = {
+    rows: dict[str, Matrix] = {name: getattr(result, name) for name in ROW_ENTRIES}
+    shared: dict[str, Any] = {
         "eigenvalues": result.eigenvalues,
         "evidence": to_json({**result.evidence, "versions": versions()}),
-        "model/class": result.model.name,
-        "model/options": to_json(result.model.options),
-        **{f"model/arrays/{name}": array for name, array in result.model.arrays.items()},
     }
-    write_hdf5(
-        comm,
-        path,
-        {name: part for name, part in rows.items() if part is not None},
-        {name: value for name, value in shared.items() if value is not None},
-        {"format": FORMAT, "format_version": FORMAT_VERSION},
-        compress,
-    )
+    if model := result.model:
+        rows |= {f"model/rows/{name}": part for name, part in model.rows.items()}
+        rows |= {f"model/training/{name}": part for name, part in model.training.items()}
+        shared |= {f"model/arrays/{name}": array for name, array in model.arrays.items()}
+        shared["model/class"] = model.name
+        shared["model/options"], shared["model/values"] = map(
+            to_json, (model.options, model.values)
+        )
+    rows = {name: part for name, part in rows.items() if part is not None}
+    shared = {name: value for name, value in shared.items() if value is not None}
+    if model:
+        shared["model/contents"] = to_json({"entries": [*rows, *shared]})
+    attributes = {"format": FORMAT, "format_version": FORMAT_VERSION}
+    write_hdf5(comm, path, rows, shared, attributes, compress)

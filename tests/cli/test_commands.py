@@ -57,7 +57,8 @@ def test_cluster_a_table(run, comm):
         5,
         4,
     )
-    assert facts["scores"] == {"accuracy": 1, "nmi": 1, "ari": 1, "labelled": 60}
+    of_the_graph = {"modularity": pytest.approx(2 / 3, abs=0.01), "normalised_cut": 0}
+    assert facts["scores"] == {"accuracy": 1, "nmi": 1, "ari": 1, "labelled": 60, **of_the_graph}
     assert {"read", "write"} < set(facts["seconds"])
     with h5py.File("old.h5") as file:
         assert np.ptp(file["labels"][:].reshape(3, 20), axis=1).tolist() == [0, 0, 0]

@@ -5,8 +5,9 @@ import pytest
 
 import hpcspec
 from hpcspec.cli import main
+from hpcspec.cli.commands import COMMANDS
 from hpcspec.cli.launcher import launch_problem
-from hpcspec.cli.options import FLAGS, METHODS, NEIGHBOR_FLAGS, in_flags
+from hpcspec.cli.options import FLAGS, NEIGHBOR_FLAGS, in_flags
 from hpcspec.cli.parser import parse
 from tests.helpers import ROOT, launch
 
@@ -15,7 +16,16 @@ from tests.helpers import ROOT, launch
     ("line", "message"),
     [
         ("", "COMMAND"),
-        ("cluster x.csv -o o.h5", "required: -k"),
+        ("cluster x.csv -k 2", "required: -o"),
+        ("cluster x.csv -k 2,,3 -o o.h5", "write 8, or 8,12,16"),
+        ("cluster x.csv -k 2,3 --method modularity -o o.h5", "takes one number"),
+        ("cluster x.csv -k 2 --max-clusters 9 -o o.h5", "--max-clusters does not apply with -k"),
+        ("cluster x.csv --resolution 2 -o o.h5", "does not apply to --method spectral"),
+        ("cluster x.csv --regularisation much -o o.h5", "auto or a number"),
+        ("cluster x.csv --keep-model -o o.csv", "--keep-model applies only to an .h5"),
+        ("predict m.h5 -o o.csv", "required: INPUT"),
+        ("predict m.h5 x.csv --neighbors 3 -o o.csv", "does not apply to hpcspec predict"),
+        ("graph x.csv --graph -o o.h5", "does not apply to hpcspec graph"),
         ("cluster x.csv -k two -o o.h5", "invalid int value"),
         ("cluster x.csv -k 2 -o o.png", "must end in .h5"),
         ("cluster x.csv y.csv -k 2 -o o.h5", "takes one INPUT"),
@@ -55,9 +65,27 @@ def test_petsc_options_are_told_from_ours():
 
 
 def test_every_flag_is_an_option_of_its_estimator():
-    for method in (method for methods in METHODS.values() for method in methods.values()):
-        options = {method.solver_option if o == "solver" else o for o in method.options}
-        assert options | set(NEIGHBOR_FLAGS) <= set(getattr(hpcspec, method.estimator)().options())
+    for command in COMMANDS.values():
+        for method in command.methods.values():
+            options = {method.solver_option if o == "solver" else o for o in method.options}
+            options |= set(NEIGHBOR_FLAGS if command.builds_graph else ())
+            assert options <= set(getattr(hpcspec, method.estimator)().options())
+
+
+def test_flags_become_the_estimators_options():
+    line = "cluster x -o o.h5 --regularisation 0.5 --assign-labels cluster_qr --unit-rows no"
+    wanted = {"regularisation": 0.5, "assign_labels": "cluster_qr", "unit_rows": False}
+    assert parse(line.split()).options == {**wanted, "n_clusters": None}
+    request = parse(["anomalies", "x", "--interval", "-2", "3.5", "-o", "o.csv"])
+    assert (request.options, request.read_options) == ({"interval": [-2, 3.5]}, {"graph": True})
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_commands_help_has_valid_examples(capsys, name):
+    with pytest.raises(SystemExit):
+        main([name, "--help"])
+    examples = re.findall(r"^  (?:mpirun -n \d+ )?hpcspec (.*)$", capsys.readouterr().out, re.M)
+    assert {parse(example.split()).command for example in examples} == {name}
 
 
 def test_messages_name_flags():
@@ -71,7 +99,7 @@ def test_the_manual_has_every_flag_and_only_valid_commands():
     page = (ROOT / "docs" / "command-line.md").read_text()
     assert [flag for flag in FLAGS.values() if f"`{flag.spellings[0]}" not in page] == []
     commands = re.findall(r"^(?:mpirun -n \d+ )?hpcspec (\w+ .* -o .*)$", page, re.MULTILINE)
-    assert {parse(shlex.split(command)).command for command in commands} == set(METHODS)
+    assert {parse(shlex.split(command)).command for command in commands} == set(COMMANDS)
 
 
 def test_copies_from_a_mismatched_launcher_are_recognised():

@@ -31,7 +31,7 @@ def test_a_result_holds_the_rows_in_order(
     write_result(comm, path, result, compress)
 
     with h5py.File(path) as file:
-        assert dict(file.attrs) == {"format": "hpcspec-result", "format_version": 1}
+        assert dict(file.attrs) == {"format": "hpcspec-result", "format_version": 2}
         assert set(file) == {"labels", "embedding", "ids", "evidence", "model"}
         assert file["embedding"].compression == ("gzip" if compress else None)
         assert np.array_equal(file["embedding"], embedding)

@@ -121,7 +121,8 @@ def nearest_rows(
     """
     queries = np.ascontiguousarray(queries, np.float64)
     references, keys = np.ascontiguousarray(references, np.float64), input_keys(layout)
-    is_large = layout.n > 10_000 and references.shape[1] <= 12
+    repays_a_tree = layout.comm.allreduce(len(queries)) > 200 and layout.n > 10_000
+    is_large = repays_a_tree and references.shape[1] <= 12
     search = KDTree(references, keys).search if is_large else brute_force(references, keys)
     length = _TIED_CANDIDATES if tie else 1
     lists = search_all_ranks(layout.comm, queries, outside_keys(len(queries)), length, search)

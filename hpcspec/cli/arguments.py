@@ -1,0 +1,99 @@
+"""The argument parser, and with it the help."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+from hpcspec import __version__
+from hpcspec.cli.commands import COMMANDS, Command
+from hpcspec.cli.launcher import is_first_launched
+from hpcspec.cli.options import METHOD_FLAGS, NEIGHBOR_FLAGS, READ_FLAGS
+
+_LABELS = "a column of INPUT, or FILE[:NAME]"
+
+
+class UsageError(Exception):
+    """The command line is at fault."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see {self.prog} --help")
+
+    def print_help(self, file: Any = None) -> None:
+        if is_first_launched():
+            super().print_help(file)
+
+
+def _style(examples: Iterable[str], note: str) -> dict[str, Any]:
+    return {
+        "epilog": "examples:\n" + "".join(f"  {line}\n" for line in examples) + f"\n{note}",
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+        "allow_abbrev": False,  # Or a later option could break a user's script.
+    }
+
+
+def _add_main_options(parser: argparse.ArgumentParser, command: Command) -> None:
+    add, methods = parser.add_argument, list(command.methods)
+    if "model" in command.extras:
+        add("model", metavar="RESULT.h5", help="from cluster, embed or hpcspec.save")
+    add("input", metavar="INPUT", help="FILE or FILE:NAME: HDF5, npy, CSV, Matrix Market or edges")
+    add("-o", "--output", required=True, metavar="OUT", help="the result: .h5, .csv or .tsv")
+    parser.set_defaults(method=methods[0] if methods else None, keep_model=False)
+    if len(methods) > 1:
+        add("--method", choices=methods, help="(%(default)s)")
+    if "truth" in command.extras:
+        add("--truth", metavar="LABELS", help=f"known classes to score against: {_LABELS}")
+    if "labels" in command.extras:
+        add("--labels", metavar="LABELS", help=f"cmse: classes of some or all samples: {_LABELS}")
+    if "keep_model" in command.extras:
+        add("--keep-model", action="store_true", help="store the samples too, for hpcspec predict")
+    add("--compress", action="store_true", help="compress an HDF5 result with gzip")
+    add("--json", action="store_true", help="print the summary as one JSON object")
+    add("--quiet", action="store_true", help="print only warnings and errors")
+
+
+def _add_flag_groups(parser: argparse.ArgumentParser, command: Command) -> None:
+    methods = command.methods.values()
+    taken = {option for method in methods for option in method.options}
+    unless = " (not with --graph)" * ("graph" in command.read_flags)
+    groups = {
+        "the method": {option: flag for option, flag in METHOD_FLAGS.items() if option in taken},
+        f"the neighbour graph{unless}": NEIGHBOR_FLAGS if command.builds_graph else {},
+        "reading INPUT (what is not given is worked out from the file)": {
+            option: READ_FLAGS[option] for option in command.read_flags
+        },
+    }
+    for title, flags in groups.items():
+        group = parser.add_argument_group(title)
+        for option, flag in flags.items():
+            settings = dict(flag.settings)
+            if option == "solver":
+                solvers = [solver for method in methods for solver in method.solvers]
+                settings |= {"choices": list(dict.fromkeys(solvers)), "metavar": None}
+            group.add_argument(*flag.spellings, dest=option, default=argparse.SUPPRESS, **settings)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    examples = (command.examples[0] for command in COMMANDS.values())
+    parser = _Parser(
+        prog="hpcspec",
+        description="Spectral clustering and embedding, on one core or under mpirun.",
+        **_style(examples, "hpcspec COMMAND --help says more."),
+    )
+    parser.add_argument("--version", action="version", version=f"hpcspec {__version__}")
+    parsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, command in COMMANDS.items():
+        inputs = "RESULT.h5 INPUT" if "model" in command.extras else "INPUT"
+        own = parsers.add_parser(
+            name,
+            help=command.purpose,
+            description=f"{command.purpose[0].upper()}{command.purpose[1:]}.",
+            usage=f"hpcspec {name} {inputs} {'[-k K] ' * (name == 'cluster')}-o OUT [options]",
+            **_style(command.examples, command.note),
+        )
+        _add_main_options(own, command)
+        _add_flag_groups(own, command)
+    return parser

@@ -1,0 +1,77 @@
+"""The commands: what each is for, and which options it takes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from hpcspec.cli.options import METHODS, READ_FLAGS, Method
+
+_GRAPH_FLAGS = ("graph", "symmetrise", "edge_weight")
+
+
+class Command(NamedTuple):
+    purpose: str
+    examples: tuple[str, ...]
+    note: str
+    methods: dict[str, Method]
+    extras: tuple[str, ...] = ()
+    """Which of "model", "truth", "labels" and "keep_model" it takes."""
+    read_flags: tuple[str, ...] = tuple(READ_FLAGS)
+    builds_graph: bool = True
+
+
+_PETSC = "PETSc options such as -eps_type krylovschur pass through."
+
+COMMANDS = {
+    "cluster": Command(
+        "put samples, or a graph's vertices, into clusters",
+        (
+            "hpcspec cluster flowers.csv -k 3 --truth species -o clusters.csv",
+            "mpirun -n 4 hpcspec cluster edges.txt.gz --graph -k 20,40,60 -o clusters.h5",
+            "hpcspec cluster edges.txt.gz --graph --method modularity -o communities.csv",
+        ),
+        _PETSC,
+        METHODS["cluster"],
+        ("truth", "keep_model"),
+    ),
+    "embed": Command(
+        "give samples, or a graph's vertices, a few coordinates",
+        (
+            "mpirun -n 2 hpcspec embed cells.h5:/X --dim 3 -o map.h5",
+            "hpcspec embed digits.csv --method cmse --labels digit -o reduced.csv",
+        ),
+        _PETSC,
+        METHODS["embed"],
+        ("labels", "keep_model"),
+    ),
+    "predict": Command(
+        "label or embed new samples with a fitted model",
+        (
+            "hpcspec predict clusters.h5 more-flowers.csv -o labels.csv",
+            "hpcspec predict communities.h5 new-edges.txt -o labels.csv",
+        ),
+        "A result from features must have been written with --keep-model. For a result from a\n"
+        "graph, INPUT lists edges between new and fitted vertices.",
+        {},
+        ("model", "truth"),
+        builds_graph=False,
+    ),
+    "graph": Command(
+        "save the samples' neighbour graph, for other commands to reuse",
+        ("hpcspec graph cells.h5:/X --neighbors 15 -o neighbours.h5",),
+        "Then: hpcspec cluster neighbours.h5 --graph -k 12 -o clusters.csv",
+        METHODS["graph"],
+        read_flags=tuple(name for name in READ_FLAGS if name not in _GRAPH_FLAGS),
+    ),
+    "anomalies": Command(
+        "find a graph's small, unexpectedly dense subgraphs",
+        (
+            "hpcspec anomalies edges.txt.gz -o anomalies.csv",
+            "mpirun -n 4 hpcspec anomalies edges.txt.gz --interval 9 12 --json -o anomalies.h5",
+        ),
+        "INPUT is always a graph. Vertices in no subgraph get the label -1.",
+        METHODS["anomalies"],
+        read_flags=tuple(name for name in READ_FLAGS if name != "ignore"),
+        builds_graph=False,
+    ),
+}

@@ -1,0 +1,117 @@
+"""`hpcspec predict`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hpcspec.cli.job import Job
+from hpcspec.cli.parser import Request
+from hpcspec.cli.scores import Scorer
+from hpcspec.core.new_points import EmbedsNewRows, LabelsNewRows, TakesNewRows
+from hpcspec.core.saving import load
+from hpcspec.io.columns import Columns
+from hpcspec.parallel.errors import InputError
+from hpcspec.store.result import Result
+
+
+def _check_model(job: Job, model: Any) -> None:
+    """Refuse, before the input is read, a model that cannot do what is asked."""
+    kind = f"{job.request.model} holds a {type(model).__name__}"
+    if not (hasattr(model, "predict") or hasattr(model, "transform")):
+        raise InputError(f"{kind}, which takes no new vertices; search the grown graph instead")
+    gives_classes = isinstance(model, LabelsNewRows) or hasattr(model, "classes_")
+    if "truth" in job.request.labels and not gives_classes:
+        raise InputError(f"{kind}, which gives no classes for --truth to score")
+    if isinstance(model, TakesNewRows):
+        model._ready()
+    else:
+        model.transform([])
+    if "graph" in job.request.read_options and model.affinity != "precomputed":
+        raise InputError(f"{kind} of features, so --graph does not apply")
+
+
+def _fitted_columns(model: Any) -> Columns | None:
+    if hasattr(model, "_table_"):
+        return Columns(**model._table_)
+    names = list(getattr(model, "feature_names_in_", ()))
+    return Columns(names, len(names), list(range(len(names)))) if names else None
+
+
+def _read(job: Job, model: Any) -> None:
+    options = dict(job.request.read_options)
+    if model.affinity != "precomputed":
+        job.read(options, _fitted_columns(model))
+    elif job.source.format == "text":
+        rule = model.report_.get("input", {}).get("symmetrise")
+        job.read({"symmetrise": rule, **options, "graph": True})
+    else:  # A matrix of affinities to the fitted vertices need not be square.
+        job.read({**options, "graph": False})
+    width, wanted = job.facts["input"].get("features"), model.n_features_in_
+    if width != wanted and (width or model.affinity != "precomputed"):
+        meaning = "vertices" if model.affinity == "precomputed" else "features"
+        advice = "; choose them with ignore=COLUMNS, or as FILE:a,b,c" * bool(job.data.columns)
+        found = f"has {width:,} columns of numbers" if width else "is a graph"
+        raise InputError(
+            f"{job.source} {found}, but the model was fitted on {wanted:,} {meaning}{advice}"
+        )
+    if job.data.columns and job.data.columns.header and not hasattr(model, "feature_names_in_"):
+        job.report.warn(
+            f"the model has no column names, so those of {job.source} go by their order"
+        )
+
+
+def _through_neighbours(job: Job, model: TakesNewRows) -> Result:
+    if "edges" in job.facts["input"]:
+        from hpcspec.cli.new_vertices import link_new_vertices
+
+        links = link_new_vertices(job, model)
+    else:
+        links = model._links(job.data.rows)
+    result = Result(None, job.facts, outliers=links.is_outlier.astype(np.uint8))
+    if isinstance(model, LabelsNewRows):
+        result.labels = model._labels_along(links)
+    if isinstance(model, EmbedsNewRows):
+        result.embedding = model._embedding_along(links)
+    if message := model._outlier_warning(links):
+        job.report.warn(f"{message}; the output marks them")
+    return result
+
+
+def _through_the_map(job: Job, model: Any) -> Result:
+    result = Result(None, job.facts, embedding=model.transform(job.data.rows))
+    try:
+        result.labels = model.predict(job.data.rows)
+    except InputError as lack:
+        if job.request.labels:
+            raise
+        job.report.warn(f"the output has coordinates but no labels: {lack}")
+    return result
+
+
+def run(request: Request) -> None:
+    job = Job(request)
+    assert request.model is not None
+    with job.report.stage("load"):
+        model = load(request.model)
+        _check_model(job, model)
+    job.facts |= {"method": type(model).__name__, "model": str(request.model)}
+    _read(job, model)
+    with job.report.stage("predict"):
+        apply = _through_neighbours if isinstance(model, TakesNewRows) else _through_the_map
+        result = apply(job, model)
+    result.ids, counts = job.data.ids, getattr(model, "n_clusters_", None)
+    held = next(rows for rows in (result.labels, result.embedding) if rows is not None)
+    job.facts["predicted"] = {"samples": job.comm.allreduce(len(held))}
+    flags = {}
+    if result.outliers is not None:
+        job.facts["predicted"]["outliers"] = job.comm.allreduce(int(result.outliers.sum()))
+        flags["outlier"] = result.outliers
+    if result.labels is not None:
+        sweep = [{"n_clusters": k} for k in counts] if isinstance(counts, list) else {}
+        Scorer(job).score(result.labels, sweep)
+    # A table of clusters has no coordinates, like that of `hpcspec cluster`.
+    shown = None if isinstance(model, LabelsNewRows) else result.embedding
+    job.write(lambda: result, lambda: job.columns(shown, result.labels, counts) | flags)
+    job.sum_up()

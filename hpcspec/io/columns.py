@@ -1,0 +1,56 @@
+"""Finding in a new table the columns that were the features and ids of an earlier one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from hpcspec.io.cells import listed, shown
+from hpcspec.parallel.errors import InputError
+
+if TYPE_CHECKING:
+    from hpcspec.io.dialect import Dialect
+
+
+def _has_column(dialect: Dialect, name: str) -> bool:
+    return name.strip().casefold() in (theirs.strip().casefold() for theirs in dialect.names or ())
+
+
+@dataclass(frozen=True)
+class Columns:
+    """How a table was read. Columns count from 0."""
+
+    header: list[str] | None
+    width: int
+    features: list[int]
+    ids: int | None = None
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [self.header[column] for column in self.features] if self.header else []
+
+    def by_name(self, dialect: Dialect) -> Columns:
+        """The same columns in a table that has a header too."""
+        if dialect.names == self.header:  # Even if names are empty or repeated.
+            return self
+        if missing := [name for name in self.feature_names if not _has_column(dialect, name)]:
+            raise InputError(
+                f"{dialect.body.path} lacks columns that the model was fitted on: "
+                f"{listed(map(shown, missing))}. If they have other names, list all "
+                f"{len(self.features)} features in the fitted order, as FILE:a,b,c"
+            )
+        ids = self.header[self.ids] if self.header and self.ids is not None else None
+        return Columns(
+            dialect.names,
+            dialect.width,
+            [dialect.find(name) for name in self.feature_names],
+            dialect.find(ids) if ids is not None and _has_column(dialect, ids) else None,
+        )
+
+    def by_place(self, dialect: Dialect) -> Columns | None:
+        """The same columns in a table as wide as this one, or one of only the features."""
+        if dialect.width == self.width:
+            return self
+        if dialect.width == len(self.features):
+            return Columns(dialect.names, dialect.width, list(range(dialect.width)))
+        return None

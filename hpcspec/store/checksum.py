@@ -1,0 +1,26 @@
+"""The Adler-32 checksum of an array's bytes, which ranks can compute in parts."""
+
+from __future__ import annotations
+
+import zlib
+
+import numpy as np
+from mpi4py import MPI
+
+CHECKSUM = "adler32"
+"""The name of the attribute that holds it."""
+
+_MODULUS = 65521
+
+
+def checksum(array: np.ndarray) -> int:
+    return zlib.adler32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def checksum_of_rows(comm: MPI.Comm, rows: np.ndarray) -> int:
+    """`checksum` of all ranks' rows, joined. Collective."""
+    low, high = 1, 0
+    for theirs, length in comm.allgather((checksum(rows), rows.nbytes)):
+        high = (high + (theirs >> 16) + length * (low - 1)) % _MODULUS
+        low = (low + (theirs & 0xFFFF) - 1) % _MODULUS
+    return high << 16 | low

@@ -1,0 +1,227 @@
+"""Reading a result file that may be damaged, or made to mislead.
+
+HDF5 can link to other files, keep a dataset's values in them, and load plug-ins to decode them.
+All of that is refused before it is followed.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import scipy.sparse as sp
+from mpi4py import MPI
+
+from hpcspec.parallel.errors import InputError, raise_together, together
+from hpcspec.parallel.exchange import csr_from_parts
+from hpcspec.parallel.memory import require_memory
+from hpcspec.parallel.rows import RowLayout
+from hpcspec.store.checksum import CHECKSUM, checksum, checksum_of_rows
+from hpcspec.store.hdf5 import CSR_PARTS
+from hpcspec.store.result import FORMAT, FORMAT_VERSION, ROW_ENTRIES, Model, Result
+
+_BUILT_IN_FILTERS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
+_BEST_COMPRESSION = 1100
+_DEEPEST = 4
+_DISTRIBUTED = (*ROW_ENTRIES, "model/rows/", "model/training/")
+
+
+def damaged(path: Path, cause: object) -> InputError:
+    cause = " ".join(str(cause).split())
+    return InputError(f"{path} is damaged ({cause}); restore it, or fit the model again")
+
+
+@contextmanager
+def _guarded(comm: MPI.Comm, path: Path) -> Iterator[None]:
+    """Turn what h5py raises for a bad file into one InputError. The body must not communicate."""
+    with together(comm):
+        try:
+            yield
+        except InputError:
+            raise
+        except (OSError, LookupError, RuntimeError, TypeError, ValueError, OverflowError) as error:
+            if number := getattr(error, "errno", None):
+                raise InputError(f"cannot read {path}: {os.strerror(number)}") from None
+            raise damaged(path, error) from None
+
+
+def _open(path: Path) -> h5py.File:
+    if path.exists() and not (path.is_file() and h5py.is_hdf5(path)):
+        raise InputError(f"{path} is not an HDF5 file, so it is no saved model or .h5 result")
+    return h5py.File(path, "r")
+
+
+def _version(file: h5py.File, path: Path) -> int:
+    if str(file.attrs.get("format")) != FORMAT:
+        raise InputError(f"{path} was not written by hpcspec; give a saved model or an .h5 result")
+    version = file.attrs.get("format_version")
+    if not isinstance(version, np.integer) or version < 1:
+        raise damaged(path, "it has no format version")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, but this hpcspec reads up to version "
+            f"{FORMAT_VERSION}; upgrade hpcspec"
+        )
+    return int(version)
+
+
+def _refusal(path: Path, name: str, what: str) -> InputError:
+    return InputError(f"{path} is refused: /{name} {what}, which no file from hpcspec does")
+
+
+def _plain_dataset(identifier: Any, name: str, path: Path) -> h5py.Dataset:
+    plan = identifier.get_create_plist()
+    if plan.get_layout() == h5py.h5d.VIRTUAL or plan.get_external_count():
+        raise _refusal(path, name, "keeps its values in other files")
+    if {plan.get_filter(i)[0] for i in range(plan.get_nfilters())} - _BUILT_IN_FILTERS:
+        raise _refusal(path, name, "needs a plug-in to decode it")
+    dataset = h5py.Dataset(identifier, readonly=True)
+    if dataset.dtype.kind not in "biufS" or dataset.shape is None:
+        raise _refusal(path, name, "holds other things than numbers or text of fixed length")
+    if dataset.nbytes > path.stat().st_size * (_BEST_COMPRESSION if plan.get_nfilters() else 1):
+        raise damaged(path, f"/{name} claims more values than the file can hold")
+    return dataset
+
+
+def _datasets(group: Any, prefix: str, path: Path) -> Iterator[tuple[str, h5py.Dataset]]:
+    """Those that a result may have, by name. What a user has added at the root is passed over."""
+    for link in list(group):
+        name = prefix + link.decode(errors="replace")
+        if not prefix and name not in (*ROW_ENTRIES, "eigenvalues", "evidence", "model"):
+            continue
+        if group.links.get_info(link).type != h5py.h5l.TYPE_HARD:
+            raise _refusal(path, name, "links to another place or file")
+        node = h5py.h5o.open(group, link)
+        if isinstance(node, h5py.h5d.DatasetID):
+            yield name, _plain_dataset(node, name, path)
+        elif isinstance(node, h5py.h5g.GroupID) and name.count("/") < _DEEPEST - 1:
+            yield from _datasets(node, f"{name}/", path)
+        else:
+            raise damaged(path, f"/{name} is no array")
+
+
+def _decoded(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "S":
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+    texts = [text.decode() for text in values.reshape(-1).tolist()]
+    return np.array(texts, f"U{values.itemsize}").reshape(values.shape)
+
+
+class _Reader:
+    """The checked contents of one open file. All methods are collective."""
+
+    def __init__(self, comm: MPI.Intracomm, path: Path, file: h5py.File) -> None:
+        self._comm, self._path = comm, path
+        with _guarded(comm, path):
+            self.version = _version(file, path)
+            self._datasets = dict(_datasets(h5py.h5g.open(file.id, b"/"), "", path))
+            self.names = list(self._datasets)
+            needed = sum(
+                dataset.nbytes / (comm.size if name.startswith(_DISTRIBUTED) else 1)
+                for name, dataset in self._datasets.items()
+            )
+        require_memory(comm, needed, f"loading {path}", "use more hosts")
+        self._layout: RowLayout | None = None
+
+    def require(self, *names: str) -> None:
+        for name in names:
+            if name not in self._datasets and f"{name}/indptr" not in self._datasets:
+                raise damaged(self._path, f"/{name} is missing")
+
+    def _read(self, name: str, rows: slice | None = None) -> np.ndarray:
+        """All of a dataset, or consecutive `rows` that join up with those of the other ranks."""
+        self.require(name)
+        with _guarded(self._comm, self._path):
+            dataset = self._datasets[name]
+            stored = np.asarray(dataset[() if rows is None else rows], dataset.dtype)
+            values, expected = _decoded(stored), int(dataset.attrs.get(CHECKSUM, -1))
+        found = checksum(stored) if rows is None else checksum_of_rows(self._comm, stored)
+        problem = damaged(self._path, f"/{name} has changed since it was written")
+        raise_together(self._comm, None if expected in (found, -1) else str(problem))
+        return values
+
+    def whole(self, name: str) -> np.ndarray | None:
+        return self._read(name) if name in self._datasets else None
+
+    def text(self, name: str) -> str:
+        return str(self._read(name))
+
+    def json(self, name: str) -> dict[str, Any]:
+        text = self.text(name)
+        with _guarded(self._comm, self._path):
+            value = json.loads(text)
+        if not isinstance(value, dict):
+            raise damaged(self._path, f"/{name} is not a JSON object")
+        return value
+
+    def _share(self, name: str, extra: int = 0) -> RowLayout:
+        """The layout of the samples, for which `name` must have a row each, and `extra` more."""
+        n = sum(self._datasets[name].shape[:1]) - extra
+        self._layout = self._layout or RowLayout.even(self._comm, max(n, 1))
+        if n != self._layout.n:
+            raise damaged(self._path, f"/{name} has {n:,} rows, not {self._layout.n:,}")
+        return self._layout
+
+    def rows(self, name: str) -> Any:
+        """This rank's even share of an array or a CSR group; None if there is neither."""
+        if name not in self._datasets:
+            return self._sparse_rows(name) if f"{name}/indptr" in self._datasets else None
+        layout = self._share(name)
+        return self._read(name, slice(layout.start, layout.stop))
+
+    def _sparse_rows(self, name: str) -> sp.csr_array:
+        comm, layout = self._comm, self._share(f"{name}/indptr", extra=1)
+        first = layout.start + (comm.rank > 0)
+        ends = self._read(f"{name}/indptr", slice(first, layout.stop + 1))
+        lasts = comm.allgather(ends[-1:].tolist())[: comm.rank]
+        earlier = [end for last in lasts for end in last][-1:]
+        with _guarded(comm, self._path):
+            indptr = np.array(earlier + ends.tolist(), np.int64)
+            entries = slice(int(indptr[0]), int(indptr[-1]))
+        data, indices = (self._read(f"{name}/{part}", entries) for part in CSR_PARTS[:2])
+        with _guarded(comm, self._path):
+            width = int(self._datasets[f"{name}/indptr"].parent.attrs["shape"][1])
+            rows = csr_from_parts(data, indices, indptr - indptr[0], width)
+            rows.check_format(full_check=True)
+        return rows
+
+    def within(self, group: str) -> list[str]:
+        inside = (name.removeprefix(group) for name in self.names if name.startswith(group))
+        return list(dict.fromkeys(name.partition("/")[0] for name in inside))
+
+
+def _read_model(reader: _Reader, path: Path) -> Model:
+    model = Model(reader.text("model/class"), reader.json("model/options"))
+    if reader.version > 1:
+        entries = reader.json("model/contents").get("entries")
+        if not isinstance(entries, list):
+            raise damaged(path, "/model/contents lists nothing")
+        reader.require(*map(str, entries))
+        model.values = reader.json("model/values")
+    for field, read in (("arrays", reader.whole), ("rows", reader.rows), ("training", reader.rows)):
+        group = f"model/{field}/"
+        setattr(model, field, {name: read(group + name) for name in reader.within(group)})
+    return model
+
+
+def read_result(comm: MPI.Intracomm, path: Path) -> Result:
+    """A result that has a model, with its rows in even shares. Collective."""
+    with _guarded(comm, path):
+        file = _open(path)
+    with file:
+        reader = _Reader(comm, path, file)
+        evidence = reader.json("evidence")
+        if not reader.within("model/"):
+            raise InputError(
+                f"{path} holds no model, as it is the output of hpcspec {evidence.get('command')}; "
+                "give a saved model, or the .h5 result of hpcspec cluster or embed"
+            )
+        labels, embedding, ids = map(reader.rows, ("labels", "embedding", "ids"))
+        eigenvalues, model = reader.whole("eigenvalues"), _read_model(reader, path)
+        return Result(model, evidence, labels, embedding, ids, eigenvalues, version=reader.version)
