@@ -104,6 +104,9 @@ def _slepc_pairs(
             eps.setDimensions(count)
             eps.getST().getKSP().getPC().setType(PETSc.PC.Type.NONE)
             slepc._set_method(comm, eps, matrix.getSize()[0] >= 5 * count, steered)
+            if not steered and eps.getType() == SLEPc.EPS.Type.LOBPCG:
+                # Converged start vectors need only a test, and its work space goes by the block.
+                eps.setLOBPCGBlockSize(1)
             eps.setInitialSpace(columns)
             eps.solve()
         if eps.getConverged() < count:

@@ -6,10 +6,10 @@ import copy
 from typing import Any
 
 import numpy as np
-import scipy.linalg as la
 
 from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.linalg.laplacian import _PREFETCH_DISTANCE, Laplacian
+from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.random import substream, uniform
@@ -27,6 +27,9 @@ from hpcspec.parallel.simd import (
 _LANCZOS_STEPS = 16
 # An eigenvalue further out than this share of the spread would have shown in so many steps.
 _MARGIN = 0.08
+# The lowest eigenvalue is worth moving if the others span less than this share of the spectrum.
+_ISOLATED = 0.6
+_EXACT = 1e-14
 
 
 @kernel
@@ -71,45 +74,72 @@ def _sparse_plus_low_rank(
         store(y, first + i, add_scaled(rest, of_sum, add_scaled(total, 1, other)))
 
 
-def _spectrum_bounds(graph: Adjacency, spike: np.ndarray, seed: int) -> tuple[float, float]:
-    """Bounds on the eigenvalues of W - spike spike^T, from a few Lanczos steps. Collective."""
+def _lanczos(
+    graph: Adjacency, spike: np.ndarray, vector: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Ritz values of W - spike spike^T, the lowest one's vector, and its relative residual."""
     comm, steps = graph.layout.comm, min(_LANCZOS_STEPS, graph.layout.n)
     unit = comm.allreduce(graph.degrees.sum()) / graph.layout.n
     basis, projected = np.empty((steps, len(spike))), np.zeros((steps, steps))
-    vector = uniform(substream(seed, "bounds"), graph.ids, 1)[:, 0] - 0.5
     length = comm.allreduce(vector @ vector) ** 0.5
     for j in range(steps):
         vector = np.divide(vector, length, out=basis[j])
         vector = (graph.times(vector) - spike * comm.allreduce(spike @ vector)) / unit
-        projected[j, : j + 1] = reduced(comm, basis[: j + 1] @ vector)
-        vector -= projected[j, : j + 1] @ basis[: j + 1]
-        length = comm.allreduce(vector @ vector) ** 0.5
-        if length < 1e-6 * abs(projected).max():  # Every distinct eigenvalue has been seen.
+        before = comm.allreduce(vector @ vector) ** 0.5
+        for _ in range(2):
+            overlaps = reduced(comm, basis[: j + 1] @ vector)
+            vector -= overlaps @ basis[: j + 1]
+            projected[j, : j + 1] += overlaps
+            length = comm.allreduce(vector @ vector) ** 0.5
+            if length > 0.1 * before:  # Little has cancelled, so once was enough.
+                break
+        if length <= _EXACT * abs(projected).max():  # Every distinct eigenvalue has been seen.
             break
-    values = la.eigvalsh(projected[: j + 1, : j + 1])
+    values, vectors = on_first_rank(comm, np.linalg.eigh, projected[: j + 1, : j + 1])
+    residual = length * abs(vectors[-1, 0]) / abs(values).max()
+    return values * unit, vectors[:, 0] @ basis[: j + 1], residual
+
+
+def _bounds(values: np.ndarray) -> tuple[float, float]:
+    """Bounds on the spectrum, in coarse steps that hide the rounding of sums over ranks."""
     margin = _MARGIN * (values[-1] - values[0])
-    # Coarse steps hide the rounding that depends on the number of ranks.
     grain = 2.0 ** np.floor(np.log2(margin / 7))
-    lowest, highest = np.round(np.array([values[0] - margin, values[-1] + margin]) / grain + 0.3)
-    return comm.bcast((float(lowest * grain * unit), float(highest * grain * unit)))
+    ends = np.round(np.array([values[0] - margin, values[-1] + margin]) / grain + 0.3) * grain
+    return float(ends[0]), float(ends[1])
 
 
 class ModularityOperator(Laplacian):
     """A = (top I - M) / radius, whose eigenvalues lie in [0, 2] as a Laplacian's do.
 
     So M's largest eigenvalues are A's lowest, and the Laplacian's filters serve. Collective.
+
+    Hubs or a high resolution give M one eigenvalue far below the rest, which would slow every
+    filter. Unless `whole_spectrum` is asked for, the products move it up to the others.
     """
 
-    def __init__(self, graph: Adjacency, resolution: float, seed: int) -> None:
+    def __init__(
+        self, graph: Adjacency, resolution: float, seed: int, whole_spectrum: bool = False
+    ) -> None:
         volume = graph.layout.comm.allreduce(graph.degrees.sum())
         spike = graph.degrees * (resolution**0.5 / volume**0.5)
-        bottom, self.top = _spectrum_bounds(graph, spike, seed)
+        start = uniform(substream(seed, "bounds"), graph.ids, 1)[:, 0] - 0.5
+        values, lowest, residual = _lanczos(graph, spike, start)
+        rest = (values[-1] - values[1]) / (values[-1] - values[0])
+        moves_lowest = not whole_spectrum and 1e-4 < rest < _ISOLATED
+        if moves_lowest and residual > _EXACT:
+            refined, lowest, residual = _lanczos(graph, spike, lowest)
+            values[0], moves_lowest = refined[0], residual <= _EXACT
+        bottom, self.top = _bounds(values[int(moves_lowest) :])
         self.radius = (self.top - bottom) / 2
         super().__init__(graph, np.full(len(spike), self.radius))
         self.spike = spike / self.radius**0.5
-        """A = top / radius I - W / radius + spike spike^T."""
+        """A = (top I - W) / radius + spike spike^T."""
         self._lowest = 0.0
-        self._set_low_rank(self.spike[None], np.ones(1))
+        if moves_lowest:
+            gains = np.array([1, 2 - self.own_values(values[0])])
+            self._set_low_rank(np.array([self.spike, lowest]), gains)
+        else:
+            self._set_low_rank(self.spike[None], np.ones(1))
 
     def _set_low_rank(self, basis: np.ndarray, gains: np.ndarray) -> None:
         self._bases = {
@@ -131,7 +161,8 @@ class ModularityOperator(Laplacian):
         zoomed = copy.copy(self)
         zoomed._lowest = lowest
         if len(lifts):
-            zoomed._set_low_rank(np.vstack([self.spike, vectors.T]), np.r_[1, lifts])
+            basis = np.vstack([self._bases[np.dtype(np.float64)], vectors.T])
+            zoomed._set_low_rank(basis, np.r_[self._gains, lifts])
         return zoomed
 
     def step(
@@ -150,9 +181,12 @@ class ModularityOperator(Laplacian):
         overlaps = np.zeros((len(basis), LANES))
         _overlaps(basis, x[self.own], overlaps)
         of_basis = reduced(self.comm, overlaps) * (of_product * self._gains[:, None])
+        weights, of_sum = graph.weights, -of_product / self.radius
+        if x.dtype == np.float32:
+            weights, of_sum = self._scaled_entries(x.dtype)[0], -of_product
         graph.halo.update(x)
         _sparse_plus_low_rank(
-            graph.indptr, graph.columns, self._scaled_entries(x.dtype)[0], basis,
+            graph.indptr, graph.columns, weights, basis,
             of_basis.astype(x.dtype), self.own.start, x, y, x[:0] if z is None else z,
-            np.array([-of_product, of_x, of_y], x.dtype), np.full((1, LANES), of_z, x.dtype),
+            np.array([of_sum, of_x, of_y], x.dtype), np.full((1, LANES), of_z, x.dtype),
         )  # fmt: skip

@@ -7,6 +7,7 @@ the last wanted one would drown it in the first, so those that have converged ar
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -20,15 +21,17 @@ _FIRST_DEGREE = 8
 _LONGEST = 4096
 # Beyond this degree a filter tells apart eigenvalues that are equal in float32.
 _LONGEST_IN_FLOAT32 = 1024
-# As powers of e: the least that a round should gain, and the most that one direction may.
-_LEAST_GAIN, _MOST_GAIN = 3.0, 11.0
+# As powers of e: the least that a round should gain, the most that an unknown direction may, and
+# how far a known one may outgrow the rest of a correction.
+_LEAST_GAIN, _MOST_GAIN, _ROOM = 3.0, 11.0, 8.0
+_FLOAT32_ERROR = 1e-7
 _SMALLEST_GAP = 1e-4
 _ROUNDING = 1e-13
 
 
-def _rate(edge: float, value: float) -> float:
+def _rate(edge: float, value: Any) -> Any:
     """The power of e by which each product lifts `value` above the range from `edge` to 2."""
-    return math.acosh(max((2 + edge - 2 * value) / (2 - edge), 1)) + 1e-12
+    return np.arccosh(np.maximum((2 + edge - 2 * value) / (2 - edge), 1)) + 1e-12
 
 
 class ModularityStage:
@@ -36,7 +39,7 @@ class ModularityStage:
 
     def __init__(self, problem: Problem, operator: ModularityOperator) -> None:
         self.problem, self.operator = problem, operator
-        self.rounds, self.products, self._patience = 1, 0, 2 * _FIRST_DEGREE
+        self.rounds, self.products, self._patience = 1, 0, 3 * _FIRST_DEGREE
         block = np.empty((len(problem.mass), problem.width), np.float32)
         problem.randomise(block, "start")
         # M has trace near 0, so its lower half is seldom wanted.
@@ -75,23 +78,26 @@ class ModularityStage:
         clear = 2 * (self.values[self.problem.count - 1] + stretch - 1) / (stretch + 1)
         return min(max(self.values[-1], clear), 1.99)
 
-    def _degree(self, first_open: int, target: float) -> int:
-        """Enough to finish, unless the first unconverged vector would swamp the later ones."""
-        count = self.problem.count
-        last, lowest = self.values[count - 1], self.values[first_open] - self.residuals[first_open]
-        edge = self._edge(self._patience)
-        wanted = zip(self.values[:count], self.residuals[:count], strict=True)
-        enough = max(math.log(max(4 * r / target, 1)) / _rate(edge, value) for value, r in wanted)
-        lead = _rate(edge, lowest) - _rate(edge, last) / 2
-        return max(min(self._patience, math.ceil(enough), int(_MOST_GAIN / lead)), 2)
+    def _safe_degrees(self, edge: float) -> np.ndarray:
+        """For each Ritz vector, the degree at which it would begin to swamp the later ones.
+
+        Their residuals hold as little of its eigenvector as it is wrong itself.
+        """
+        errors = self.residuals / np.maximum(edge - self.values, 1e-30)
+        room = np.maximum(_ROOM - np.log(np.maximum(errors, _FLOAT32_ERROR)), _MOST_GAIN)
+        rates = _rate(edge, self.values - self.residuals)
+        last = _rate(edge, self.values[self.problem.count - 1])
+        return room / np.maximum(rates - last / 2, 1e-12)
 
     def _filter(self, target: float) -> tuple[int, float]:
         """One round. Returns its degree, and the gain that it should bring the last wanted pair."""
-        values = self.values
+        values, count, edge = self.values, self.problem.count, self._edge(self._patience)
         first_open = int((self.residuals >= target).argmax())
-        degree = self._degree(first_open, target)
-        edge = self._edge(self._patience)
-        moved = sum(degree * _rate(edge, value) > _MOST_GAIN for value in values[:first_open])
+        enough = np.log(np.maximum(4 * self.residuals / target, 1)) / _rate(edge, values)
+        enough[count:] = enough[:count].max()
+        safe = self._safe_degrees(edge)
+        degree = max(int(min(self._patience, enough.max() + 1, safe[first_open:count].min())), 2)
+        moved = int(np.flatnonzero(safe[:first_open] < degree).max(initial=-1)) + 1
         lowest = values[moved] - self.residuals[moved]
         lifts = (edge + 2) / 2 - values[:moved]
         operator = self.operator.zoomed(lowest, self.block[:, :moved], lifts)
@@ -100,10 +106,12 @@ class ModularityStage:
 
         dtype = np.float32 if degree <= _LONGEST_IN_FLOAT32 else np.float64
         x, y, z = (operator.panel(number, dtype) for number in range(3))
-        self._misfits[:, :moved] = 0
         for columns in list(column_panels(len(values)))[first_open // LANES :]:
-            np.multiply(self._misfits[:, columns], stretch, out=z[operator.own])
-            x, y = respond(operator, x, y, stretch * (edge - lowest), degree, z, shifts[columns])
+            is_kept = np.arange(columns.start, columns.stop) >= moved
+            factors = (stretch * is_kept).astype(np.float32)
+            np.multiply(self._misfits[:, columns], factors, out=z[operator.own])
+            length = int(np.clip(enough[columns].max() + 1, 2, degree))
+            x, y = respond(operator, x, y, stretch * (edge - lowest), length, z, shifts[columns])
             self.block[:, columns] -= x[operator.own]
-            self.products += degree
-        return degree, degree * _rate(edge, values[self.problem.count - 1])
+            self.products += length
+        return degree, degree * _rate(edge, values[count - 1])

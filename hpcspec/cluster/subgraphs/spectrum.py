@@ -21,7 +21,7 @@ from hpcspec.parallel.report import Report
 
 _TOP_TOLERANCE = 1e-2
 # The shares of the spectrum, from the top, that the deeper search sketches.
-_DEPTHS = np.array([0.001, 0.005, 0.025])
+_DEPTHS = np.array([0.001, 0.005, 0.025, 0.1])
 _SOFTNESS, _RIPPLE = 0.02, 0.02
 # With more of the spectrum, every vertex has the leverage of a dense subgraph.
 _WIDEST_SHARE, _NEVER_TOO_MANY = 0.05, 500
@@ -75,7 +75,7 @@ def interval_part(
 
     None separates as many as takes little time.
     """
-    layout, operator = graph.layout, ModularityOperator(graph, 1.0, seed)
+    layout, operator = graph.layout, ModularityOperator(graph, 1.0, seed, interval[0] < 0)
     # Past the spectrum's ends a contour may be round, which makes its filter short.
     upper, lower = operator.own_values(np.array(interval)).clip(-0.5, 2.5).tolist()
     if upper < 0 or lower > 2:
