@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 Data = tuple[np.ndarray | sp.csr_array, np.ndarray]
+GRAPH_CHALLENGE = "github.com/graphchallenge/GraphChallenge, StochasticBlockPartition/data"
 
 
 class MissingData(Exception):
@@ -22,6 +23,13 @@ class Sources:
     fashion: Path
     data: Path | None
     seed: int
+
+    def find(self, name: str, origin: str) -> Path:
+        """The file called `name` anywhere under the data folder."""
+        path = next(self.data.rglob(name), None) if self.data else None
+        if path is None:
+            raise MissingData(f"--data must name a folder with {name}, from {origin}")
+        return path
 
 
 def _idx_bytes(folder: Path, kind: str, header: int) -> np.ndarray:
@@ -40,7 +48,7 @@ def fashion_mnist(sources: Sources) -> Data:
     return images.astype(np.float32), _idx_bytes(sources.fashion, "labels-idx1", 8)
 
 
-def _simple_graph(sources: np.ndarray, targets: np.ndarray, n: int) -> sp.csr_array:
+def simple_graph(sources: np.ndarray, targets: np.ndarray, n: int) -> sp.csr_array:
     proper = sources != targets
     ends = (sources[proper].astype(np.int32), targets[proper].astype(np.int32))
     directed = sp.csr_array((np.ones(proper.sum()), ends), shape=(n, n))
@@ -57,7 +65,7 @@ def block_model(sources: Sources, n: int = 1_000_000, blocks: int = 16, degree: 
     name = rng.permutation(n)
     classes = np.empty(n, np.int64)
     classes[name] = np.arange(n) // size
-    return _simple_graph(name[first], name[second], n), classes
+    return simple_graph(name[first], name[second], n), classes
 
 
 def gaussians_on_circle(sources: Sources, n: int = 500_000, count: int = 10) -> Data:
@@ -71,16 +79,12 @@ def gaussians_on_circle(sources: Sources, n: int = 500_000, count: int = 10) -> 
 
 def graph_challenge(sources: Sources) -> Data:
     stem = "simulated_blockmodel_graph_50000_nodes_edgeSample"
-    truth = next(sources.data.rglob(f"{stem}_truePartition.tsv"), None) if sources.data else None
-    if truth is None:
-        raise MissingData(
-            f"--data must name a folder with the {stem}_* files of github.com/graphchallenge/"
-            "GraphChallenge, under StochasticBlockPartition/data/streaming/emergingEdges"
-        )
+    origin = f"{GRAPH_CHALLENGE}/streaming/emergingEdges, with its ten parts"
+    truth = sources.find(f"{stem}_truePartition.tsv", origin)
     parts = [np.loadtxt(truth.with_name(f"{stem}_{i}.tsv"), np.int64) for i in range(1, 11)]
     edges = np.concatenate(parts) - 1
     vertices, classes = np.loadtxt(truth, np.int64).T
-    return _simple_graph(edges[:, 0], edges[:, 1], len(vertices)), classes[np.argsort(vertices)]
+    return simple_graph(edges[:, 0], edges[:, 1], len(vertices)), classes[np.argsort(vertices)]
 
 
 CASES: dict[str, Callable[[Sources], Data]] = {

@@ -1,4 +1,4 @@
-"""Scores of a clustering against known classes.
+"""Scores of a clustering: against known classes, and on a graph.
 
 Every function is collective: each rank passes its own rows' labels, of any type, and all get
 the same score. Rows whose truth is unlabelled (NaN, None or "") are left out.
@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from mpi4py import MPI
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
-from hpcspec.parallel.errors import InputError, together
+from hpcspec.parallel.errors import InputError, raise_together, together
 from hpcspec.parallel.exchange import all_rows
 from hpcspec.parallel.runtime import enter
 
@@ -109,3 +109,59 @@ def ari(truth: Any, labels: Any, comm: MPI.Intracomm | None = None) -> float:
     in_both, total = _pairs(table.data), _pairs(table.data.sum(keepdims=True))
     attainable = total * (in_class + in_cluster) - 2 * in_class * in_cluster
     return 2 * (total * in_both - in_class * in_cluster) / attainable if attainable else 1.0
+
+
+def _on_graph(
+    W_rows: Any, labels: Any, resolution: float, symmetrise: str | None, comm: MPI.Intracomm | None
+) -> dict[str, float]:
+    # Imported here, so that the other scores load neither the compiler nor the estimators' layer.
+    from hpcspec.core.inputs import check_rows
+    from hpcspec.core.options import check_choice, check_positive
+    from hpcspec.graph.precomputed import given_graph
+    from hpcspec.graph.quality import partition_quality
+
+    comm = enter(comm)
+    with together(comm):
+        resolution = check_positive("resolution", resolution)
+        check_choice("symmetrise", symmetrise, (None, "max", "mean", "sum"))
+        labels = _as_vector(labels, "labels")
+    if len(set(comm.allgather((resolution, symmetrise)))) > 1:
+        raise InputError("every rank must pass the same resolution and symmetrise")
+    rows, layout = check_rows(comm, W_rows, name="W")
+    clusters, problem = _encode(comm, labels), None
+    if len(labels) != layout.n_local:
+        problem = (
+            f"rank {comm.rank} has {layout.n_local} rows of W but {len(labels)} labels; "
+            "each rank must pass both for the same rows"
+        )
+    elif not clusters.all():
+        row = layout.start + clusters.argmin()
+        problem = f"row {row} (counting from 0) has no label; every vertex needs a cluster"
+    raise_together(comm, problem)
+    graph = given_graph(rows, layout, symmetrise)
+    return partition_quality(graph, layout.move(clusters, graph.layout), resolution)
+
+
+def modularity(
+    W_rows: Any,
+    labels: Any,
+    resolution: float = 1.0,
+    comm: MPI.Intracomm | None = None,
+    *,
+    symmetrise: str | None = None,
+) -> float:
+    """The share of weight inside clusters, less `resolution` times the share that chance gives.
+
+    `W_rows` are this rank's rows of a graph, as for `affinity="precomputed"`.
+    """
+    return _on_graph(W_rows, labels, resolution, symmetrise, comm)["modularity"]
+
+
+def normalised_cut(
+    W_rows: Any, labels: Any, comm: MPI.Intracomm | None = None, *, symmetrise: str | None = None
+) -> float:
+    """The sum over clusters of the weight that leaves a cluster, over its total degree.
+
+    `W_rows` are as for `modularity`. A cluster without edges adds 0.
+    """
+    return _on_graph(W_rows, labels, 1.0, symmetrise, comm)["normalised_cut"]

@@ -6,6 +6,7 @@ import numpy as np
 
 from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.parallel.exchange import Route, all_rows
+from hpcspec.parallel.halo import Halo
 from hpcspec.parallel.jit import inlined, kernel
 from hpcspec.parallel.rows import RowLayout
 
@@ -33,6 +34,20 @@ def _local_roots(indptr: np.ndarray, columns: np.ndarray, first: int, parent: np
                 parent[columns[e]] = root
     for vertex in range(len(parent)):
         parent[vertex] = _root(parent, vertex)
+
+
+def _links(halo: Halo, root: np.ndarray) -> np.ndarray:
+    """Pairs of global rows: a root here, and that of a ghost which it reaches. Collective."""
+    there = halo.extend(halo.indices.take(root[halo.own]))
+    # Both ends of an edge between ranks see it, so the ghosts of earlier ranks suffice.
+    ghosts = np.flatnonzero(root[: halo.own.start] >= halo.own.start)
+    roots, there = root.take(ghosts), there.take(ghosts)
+    # Most ghosts of one root repeat the same pair.
+    one_ghost = np.empty(halo.size, np.intp)
+    one_ghost[roots] = np.arange(len(ghosts))
+    example = one_ghost.take(roots)
+    is_new = (there != there.take(example)) | (example == np.arange(len(ghosts)))
+    return np.column_stack([halo.indices.take(roots[is_new]), there[is_new]])
 
 
 def _joined(layout: RowLayout, roots: np.ndarray, links: np.ndarray) -> np.ndarray:
@@ -63,11 +78,7 @@ class Components:
         halo, layout = graph.halo, graph.layout
         parent = np.arange(halo.size, dtype=graph.columns.dtype)
         _local_roots(graph.indptr, graph.columns, halo.own.start, parent)
-        here = halo.indices[parent]
-        there = halo.extend(here[halo.own])
-        is_link = (here != there) & (parent != np.arange(halo.size))
-        is_link[1:] &= (here[1:] != here[:-1]) | (there[1:] != there[:-1]) | ~is_link[:-1]
-        links = np.column_stack([here[is_link], there[is_link]])
+        links = _links(halo, parent)
 
         # A piece is the part of a component that this rank can join up by itself.
         local_root = parent[halo.own] - halo.own.start

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from mpi4py import MPI
 
@@ -62,8 +64,13 @@ def partition_quality(
     A cluster without edges adds nothing to either, so both are 0 for an edgeless graph.
     """
     comm = graph.layout.comm
-    volumes, cuts = volumes_and_cuts(graph, labels)
-    whole = comm.allreduce(float(volumes.sum()))
+    with np.errstate(over="ignore"):
+        volumes, cuts = volumes_and_cuts(graph, labels)
+        whole = comm.allreduce(float(volumes.sum()))
+    if whole == np.inf:
+        return partition_quality(
+            replace(graph, weights=graph.weights / 2.0**64), labels, resolution
+        )
     shares = volumes / whole
     terms = (volumes - cuts) / whole - resolution * shares**2
     modularity, normalised_cut = reduced(comm, np.array([terms.sum(), (cuts / volumes).sum()]))

@@ -84,8 +84,8 @@ def _merge_rows(
             if at + 2 * _AHEAD < len(members):
                 prefetch_item(indptr, members[at + 2 * _AHEAD])
                 prefetch_row(columns, weights, indptr[members[at + _AHEAD]])
-            i = np.uint32(members[at])
-            for e in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            row = np.uint32(members[at])
+            for e in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):
                 other = np.uint32(column_group[np.uint32(columns[e])])
                 out_columns[stop] = other
                 stop += np.uint64(sums[other] == 0)

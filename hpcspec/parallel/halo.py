@@ -17,9 +17,9 @@ _TAKE_ALL_SHARE = 0.85
 
 @kernel
 def _mark(columns: np.ndarray, words: np.ndarray, start: int, stop: int) -> None:
-    for column in columns:
-        if column < start or column >= stop:
-            words[column >> 6] |= np.uint64(1) << np.uint64(column & 63)
+    for column in columns:  # A branch here would often be mispredicted.
+        is_ghost = np.uint64(column - start) >= np.uint64(stop - start)
+        words[np.uint64(column >> 6)] |= np.uint64(is_ghost) << np.uint64(column & 63)
 
 
 @kernel
