@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import random
+from collections.abc import Callable
+
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, eigsh, splu
@@ -64,13 +67,27 @@ def scikit_learn(X: np.ndarray | sp.csr_array, k: int) -> np.ndarray:
     return SpectralClustering(k, n_init=3, n_jobs=-1, random_state=0, **options).fit_predict(X)
 
 
-def leiden(W: sp.csr_array, _k: int) -> np.ndarray:
-    """Two iterations of igraph's Leiden, which chooses its own number of clusters."""
+def leiden_on(W: sp.csr_array, iterations: int = 2) -> Callable[[int], list[int]]:
+    """igraph's Leiden as a function of the seed, on a graph already in igraph's own form.
+
+    With `iterations=-1` it runs until an iteration changes nothing.
+    """
     import igraph
 
-    edges = np.column_stack(sp.triu(W).nonzero())
-    found = igraph.Graph(W.shape[0], edges).community_leiden("modularity", n_iterations=2)
-    return np.array(found.membership)
+    half = sp.triu(W, format="coo")
+    graph = igraph.Graph(W.shape[0], np.column_stack(half.coords))
+    weights = None if (half.data == 1).all() else half.data.tolist()
+
+    def run(seed: int) -> list[int]:
+        random.seed(seed)  # igraph draws from Python's generator.
+        return graph.community_leiden("modularity", weights, n_iterations=iterations).membership
+
+    return run
+
+
+def leiden(W: sp.csr_array, _k: int) -> np.ndarray:
+    """Two iterations of igraph's Leiden, which chooses its own number of clusters."""
+    return np.array(leiden_on(W)(0))
 
 
 def read(path: str, graph: bool) -> np.ndarray | sp.csr_array:

@@ -5,12 +5,20 @@ from __future__ import annotations
 import argparse
 import platform
 import tempfile
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 
 import cases
 from launcher import Launcher
-from suites import SUITES
+from networks import NETWORKS
+
+# Each of these modules maps its suites' names to their functions, in SUITES.
+SUITE_FILES = (
+    "suites",
+    "modularity_suite",
+)
+SUITES = {name: suite for file in SUITE_FILES for name, suite in import_module(file).SUITES.items()}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -20,12 +28,13 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--suites", nargs="+", choices=SUITES, default=list(SUITES), help="what to measure")
     add("--cases", default="ABCD", help="the letters of the cases to run")
-    add("--data", type=Path, help="a folder that holds the Graph Challenge files")
+    add("--networks", nargs="*", choices=NETWORKS, default=list(NETWORKS), help="networks to run")
+    add("--data", type=Path, help="a folder with the Graph Challenge files and public networks")
     add("--fashion", type=Path, default="/usr/share/datasets/fashion-mnist", help="Fashion-MNIST")
     add("--seed", type=int, default=0, help="the seed of the generated cases")
     add("--cores", type=int, default=2, help="ranks for hpcspec, threads for the peers")
     add("--repeats", type=int, default=3, help="timed runs, of which the best counts")
-    add("--all-peers", action="store_true", help="also run scikit-learn and Leiden, once each")
+    add("--all-peers", action="store_true", help="also run the slow peers, once each")
     add("--time-limit", type=float, default=300, help="seconds for one contender")
     add("--peer-python", required=True, help="the Python of the peers' environment")
     arguments = parser.parse_args()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import peers
 import scipy.linalg
 import scipy.sparse as sp
 from launcher import Launcher, Result
+from networks import NETWORKS
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
@@ -24,10 +25,13 @@ _MEMORY_ROWS = 2_000_000
 _ROUNDING = 1e-13
 
 
-def saved_cases(names: str, arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Case]:
-    for name in (name for name in names if name in arguments.cases):
+def saved_cases(
+    names: Iterable[str], arguments: argparse.Namespace, launcher: Launcher
+) -> Iterator[Case]:
+    """Those of the lettered cases and the networks in `names` that the options ask for."""
+    for name in (name for name in names if name in [*arguments.cases, *arguments.networks]):
         try:
-            X, classes = cases.CASES[name](arguments.sources)
+            X, classes = (cases.CASES | NETWORKS)[name](arguments.sources)
         except cases.MissingData as reason:
             print(f"| {name} | not run: {reason} |")
             continue

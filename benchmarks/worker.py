@@ -45,6 +45,29 @@ def _best_of(repeats: int, run: Callable[[], Any], wait: Callable[[], Any]) -> t
     return result, min(times)
 
 
+def _over_seeds(count: int, run: Callable[[int], Any], wait: Callable[[], Any]) -> Outcome:
+    """The median time and the largest peak over seeds, and a column of labels for each."""
+    columns, times, peaks = [], [], []
+    for seed in range(count):
+        labels, seconds = _best_of(1, partial(run, seed), wait)
+        columns.append(np.asarray(labels, np.int32))
+        times.append(seconds)
+        peaks.append(_megabytes("VmHWM"))
+    return {"seconds": float(np.median(times)), "megabytes": max(peaks)}, np.column_stack(columns)
+
+
+def _communities(job: Job, world: Any, hpcspec: Any) -> Outcome:
+    X = hpcspec.local_rows(cases.load(job["input"])[0]).copy()
+
+    def run(seed: int) -> np.ndarray:
+        model = hpcspec.ModularityClustering(affinity="precomputed", random_state=seed)
+        return model.fit_predict(X)
+
+    run(0)
+    facts, labels = _over_seeds(job["count"], run, world.Barrier)
+    return {**facts, "megabytes": world.allreduce(facts["megabytes"])}, hpcspec.gather_rows(labels)
+
+
 def _estimator(job: Job, world: Any, hpcspec: Any) -> Outcome:
     X = hpcspec.local_rows(cases.load(job["input"])[0]).copy()
     affinity = "precomputed" if sp.issparse(X) else "nearest_neighbors"
@@ -104,7 +127,13 @@ def _run_hpcspec(job: Job) -> Outcome | None:
 
     import hpcspec
 
-    tasks = {"memory": _memory, "read": _read, "few labels": _few_labels, "subspace": _subspace}
+    tasks = {
+        "communities": _communities,
+        "few labels": _few_labels,
+        "memory": _memory,
+        "read": _read,
+        "subspace": _subspace,
+    }
     outcome = tasks.get(job["method"], _estimator)(job, MPI.COMM_WORLD, hpcspec)
     return outcome if MPI.COMM_WORLD.rank == 0 else None
 
@@ -113,6 +142,8 @@ def _run_peer(job: Job) -> Outcome:
     import peers
 
     method = partial(getattr(peers, job["method"]), **job["options"])
+    if job["method"] == "leiden_on":
+        return _over_seeds(job["count"], method(cases.load(job["input"])[0]), lambda: None)
     if job["method"] == "read":
         run = partial(method, job["input"])
     else:

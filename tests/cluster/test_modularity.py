@@ -174,7 +174,7 @@ def test_resolution_sets_the_size_of_communities():
 
 @pytest.mark.parametrize("W", [graphs.clique(9), graphs.star(9), graphs.cycle(4), graphs.path(2)])
 def test_a_graph_without_communities_is_one(W):
-    model, labels = fit(W)
+    model, labels = fit(W, split=lopsided)
     assert not labels.any()
     assert model.modularity_ == pytest.approx(0, abs=1e-12)
 

@@ -199,7 +199,7 @@ class SpreadLedger:
         self._settle()
 
     def partition(self) -> np.ndarray:
-        return self._names[self._halo.own]
+        return self._slots.names.take(self.labels[self._halo.own])
 
     def _look_up(self, vertices: np.ndarray) -> None:
         layout, old = self._level.layout, self._slots
