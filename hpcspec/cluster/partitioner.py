@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
@@ -12,6 +12,9 @@ import numpy as np
 from mpi4py import MPI
 
 from hpcspec.cluster.assign import assign_labels
+from hpcspec.cluster.communities.fixed_count import _merged as merged
+from hpcspec.cluster.communities.level import Level
+from hpcspec.cluster.communities.moves import Rules
 from hpcspec.cluster.gaps import Choice, choose_count, noise_level
 from hpcspec.cluster.leftovers import adopt_leftovers, components_to_keep, major_components
 from hpcspec.graph.components import Components
@@ -26,6 +29,7 @@ from hpcspec.parallel.rows import Matrix, RowLayout
 
 # While the number of clusters is unknown, components are judged as if it were this.
 _NOMINAL_CLUSTERS = 10
+_CAPTURED = 0.05
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class Partition:
     eigenvalues: np.ndarray
     """Only estimates unless `solver_facts` says that they converged."""
     solver_facts: dict[str, Any]
+    merged_from: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +128,23 @@ class Partitioner:
             if wanted:
                 pairs = self._solve(core, component, wanted, tau, least_spread)
                 yield from (self._of_pairs(core, n_kept, tau, pairs, k) for k in wanted)
+
+    def is_captured(self, partition: Partition) -> bool:
+        """Whether a few tight groups of a network hold the eigenvectors, to the clusters' harm."""
+        k = partition.n_clusters
+        is_poor = partition.quality["modularity"] < (1 - 1 / k) / 2
+        return self.is_network and partition.n_kept < k and partition.spread < _CAPTURED and is_poor
+
+    def merged(self, finer: Partition, k: int) -> Partition:
+        """The clusters of `finer`, merged to k where that costs the least modularity."""
+        level, seed = Level.of(self.graph), self.settings.seed
+        with self.report.stage("labels"):
+            groups = level.numbered(level.named_by_members(finer.labels, finer.n_clusters, seed))
+            labels = merged(level, groups, k, Rules(1.0, seed))
+            quality = partition_quality(self.graph, labels)
+        return replace(
+            finer, n_clusters=k, labels=labels, quality=quality, merged_from=finer.n_clusters
+        )
 
     def _solve(
         self, core: Adjacency, component: np.ndarray, counts: list[int], tau: np.ndarray | None,

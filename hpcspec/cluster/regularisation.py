@@ -105,6 +105,22 @@ def _displaces(partitioner: Partitioner, new: Attempt, best: Attempt) -> bool:
     return new.modularity > best.modularity + margin
 
 
+def _freed(partitioner: Partitioner, best: Attempt) -> Attempt:
+    """Groups denser than the communities defy any tau, but a finer partition holds both."""
+    captured = [p for p in best.partitions if partitioner.is_captured(p)]
+    if not captured:
+        return best
+    finer = attempt(partitioner, None, best.share or 1.0)
+    partitions = []
+    for partition in best.partitions:
+        if partition in captured and partition.n_clusters < finer.partitions[0].n_clusters:
+            merged = partitioner.merged(finer.partitions[0], partition.n_clusters)
+            if merged.quality["modularity"] > partition.quality["modularity"] + _MODULARITY_TIE:
+                partition = merged
+        partitions.append(partition)
+    return Attempt(finer.share if partitions[-1].merged_from else best.share, partitions, None)
+
+
 def best_attempt(
     partitioner: Partitioner, counts: Sequence[int] | None
 ) -> tuple[Attempt, str, list[dict[str, float | None]]]:
@@ -132,6 +148,8 @@ def best_attempt(
         textbook = attempt(partitioner, counts, 0.0)
         tried[0].update(modularity=textbook.modularity, spread=textbook.spread)
         best = best if _displaces(partitioner, best, textbook) else textbook
+    if counts:
+        best = _freed(partitioner, best)
     if best.spread >= _WELL_SPREAD:
         return best, "the least tried that spreads the eigenvectors over the graph", tried
     return best, "the highest modularity of those tried", tried

@@ -154,7 +154,14 @@ class SpectralClustering(ClusterMixin, LabelsNewRows, EmbedsNewRows):
             report.facts["sweep"] = [{"n_clusters": k, **results[k][1]} for k in counts]
         else:
             self.labels_, report.facts["clusters"] = results[last.n_clusters]
-        _warn_of_one_giant(best, partitioner, results[last.n_clusters][1]["sizes"])
+        if counts and not last.merged_from and partitioner.is_captured(last):
+            remedy = (
+                "ModularityClustering" if self.regularisation == "auto" else "regularisation=auto"
+            )
+            report.warn(
+                "the eigenvectors gather on a few small groups, and the modularity is only "
+                f"{last.quality['modularity']:.3f}; {remedy} may divide the graph better"
+            )
         if best.choice:
             facts = report.facts["choice"] = best.choice.facts(last.n_clusters)
             if not best.choice.is_clear:
@@ -185,16 +192,6 @@ class SpectralClustering(ClusterMixin, LabelsNewRows, EmbedsNewRows):
         )
 
 
-def _warn_of_one_giant(best: Attempt, partitioner: Partitioner, sizes: list[int]) -> None:
-    share, last = max(sizes) / sum(sizes), best.partitions[-1]
-    if partitioner.is_network and last.n_kept == 1 and last.spread < 0.05 and share > 0.75:
-        remedy = "ModularityClustering" if best.share else "regularisation='auto'"
-        partitioner.report.warn(
-            f"one cluster holds {share:.0%} of the vertices, as the eigenvectors gather on small "
-            f"tight groups; {remedy} or more clusters may divide it better"
-        )
-
-
 def _numbered(partition: Partition, partitioner: Partitioner) -> tuple[np.ndarray, dict[str, Any]]:
     """The labels in the user's order and without gaps, and the facts about them."""
     layout, k = partitioner.layout, partition.n_clusters
@@ -205,4 +202,5 @@ def _numbered(partition: Partition, partitioner: Partitioner) -> tuple[np.ndarra
         partitioner.report.warn(
             f"found {len(sizes)} clusters, not {k}: too few rows embed differently"
         )
-    return labels, {"sizes": sizes.tolist(), **partition.quality}
+    origin = {"merged_from": partition.merged_from} if partition.merged_from else {}
+    return labels, {"sizes": sizes.tolist(), **partition.quality, **origin}

@@ -51,7 +51,7 @@ def test_dangling_groups_follow_the_vertex_that_they_hang_on(piece, size):
     textbook, labels = cluster(W, 3, regularisation=0)
     assert ari(y, labels) < 0.5
     if size > 100:
-        assert "regularisation='auto'" in textbook.report_["warnings"][0]
+        assert "regularisation=auto" in textbook.report_["warnings"][0]
 
 
 def test_tight_groups_take_a_larger_tau():
@@ -61,6 +61,15 @@ def test_tight_groups_take_a_larger_tau():
     model, labels = cluster(W, 4)
     assert ari(y, labels) > 0.95 and model.report_["regularisation"]["tau"] >= 1
     assert ari(y, cluster(W, 4, regularisation=0.2)[1]) < 0.5
+
+
+def test_groups_that_defy_any_tau_are_merged_into_the_communities():
+    blocks = graphs.block_model([800] * 4, degree=12, inside=0.7)
+    W, y = with_dangling(*blocks, graphs.clique(20), 6)
+    model, labels = cluster(W, 4, split=lopsided)
+    assert ari(y[:3200], labels[:3200]) > 0.95 and ari(alone(W, 4), labels) > 0.999
+    assert model.report_["clusters"]["merged_from"] == model.embedding_.shape[1] == 10
+    assert ari(y, cluster(W, 4, regularisation=4)[1]) < 0.5
 
 
 @pytest.mark.parametrize("sigma", [0, 1])
