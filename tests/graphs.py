@@ -89,3 +89,24 @@ def true_neighbours(X, k, metric="sqeuclidean"):
     np.fill_diagonal(distances, np.inf)
     nearest = np.argsort(distances, axis=1, kind="stable")[:, :k]
     return nearest, np.take_along_axis(distances, nearest, axis=1)
+
+
+def unweighted(first, second, n):
+    return (symmetric(first, second, n) > 0).astype(np.float64)
+
+
+def random_graph(n, degree=12, seed=0):
+    return unweighted(*np.random.default_rng(seed).integers(n, size=(2, n * degree // 2)), n)
+
+
+def heavy_tailed(n, exponent, degree=12, seed=0):
+    """A Chung-Lu graph whose degrees follow a power law."""
+    shares = np.arange(1, n + 1) ** (-1 / (exponent - 1))
+    ends = np.random.default_rng(seed).choice(n, (2, n * degree // 2), p=shares / shares.sum())
+    return unweighted(*ends, n)
+
+
+def modularity_matrix(W, resolution=1.0):
+    W = W.toarray()
+    degrees = W.sum(axis=1)
+    return W - resolution * np.outer(degrees, degrees / degrees.sum())
