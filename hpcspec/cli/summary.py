@@ -55,7 +55,15 @@ def _run(numbers: Sequence[int]) -> str:
     return _some(numbers, 16) or "none"
 
 
+def _filtered_contour(facts: Facts) -> str:
+    if "count" in facts:
+        return f"{_count(facts['count'], 'eigenpair')} in the interval"
+    return f"about {facts['count_estimate']:,.0f} eigenvalues in the interval, not told apart"
+
+
 def _contour(facts: Facts) -> str:
+    if "grid" not in facts:
+        return _filtered_contour(facts)
     lines = [f"grid {'x'.join(map(str, facts['grid']))} (points x right-hand sides x rows)"]
     for group in facts["groups"]:
         lines.append(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcspec.parallel.exchange import csr_from_parts
+from hpcspec.parallel.exchange import csr_from_parts, index_type
 from hpcspec.parallel.halo import Halo
 from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.rows import RowLayout
@@ -20,6 +20,7 @@ class Ends:
         self.places = columns
         """Where each edge finds its value in a `table`."""
         if layout.comm.size > 1:
+            columns = self._columns = columns.astype(index_type(layout.n), copy=False)
             # A halo takes time in proportion to the fitted rows, which few edges do not repay.
             is_worthwhile = 4 * layout.comm.allreduce(len(columns)) > layout.n
             self._halo = Halo(layout, columns) if is_worthwhile else None

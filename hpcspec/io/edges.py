@@ -14,6 +14,7 @@ from hpcspec.io.dataset import GRAPH_OPTIONS, TEXT_OPTIONS, Dataset, ReadOptions
 from hpcspec.io.delimited import Column, NotAnInteger, read_columns
 from hpcspec.io.dialect import Dialect, sniff
 from hpcspec.io.header import SOURCE_NAMES, TARGET_NAMES, undecided
+from hpcspec.io.metis import is_metis
 from hpcspec.io.numbering import number_ids
 from hpcspec.io.pieces import stack
 from hpcspec.io.source import Source
@@ -40,7 +41,13 @@ class _Edges:
 
 def _sniff_shards(comm: MPI.Intracomm, source: Source, options: ReadOptions) -> list[Dialect]:
     with together(comm):
-        mine = [sniff(path, options) for path in local_rows(source.paths, comm)]
+        paths = local_rows(source.paths, comm)
+        if len(source.paths) == 1 and options.header is not False and any(map(is_metis, paths)):
+            raise InputError(
+                f"{source.path} lists each vertex's neighbours, but METIS files are not supported; "
+                "use an edge list or Matrix Market, or give header=False if it is an edge list"
+            )
+        mine = [sniff(path, options) for path in paths]
     found = [dialect for dialect in mine if dialect]
     for dialect in found[1:]:
         del dialect.sample[8:]  # There may be thousands of shards.

@@ -1,4 +1,3 @@
-import csv
 import json
 import os
 
@@ -6,45 +5,8 @@ import h5py
 import numpy as np
 import pytest
 
-from hpcspec.cli import main
+from tests.cli.inputs import CLASSES, HUGE, POINTS, rows_of, write_inputs
 from tests.helpers import launch
-
-CLASSES = np.repeat(["=1+1", "b", "c"], 20)
-POINTS = np.random.default_rng(0).normal(size=(60, 4)) + np.repeat(20 * np.eye(3, 4), 20, axis=0)
-HUGE = 2**40
-
-
-def write_inputs(folder):
-    rows = [f"s{i},{','.join(map(str, POINTS[i]))},{CLASSES[i]}\n" for i in range(60)]
-    (folder / "blobs.csv").write_text("".join(["id,a,b,c,d,kind\n", *rows]))
-    (folder / "some.csv").write_text("".join(f"s{i},{CLASSES[i]}\n" for i in range(59, 0, -4)))
-    cliques = [(i, j) for i in range(12) for j in range(i) if i // 6 == j // 6]
-    edges = [*cliques, (5, 6), (6, 5), (0, 0)]
-    (folder / "graph.txt").write_text("".join(f"{HUGE + i} {HUGE + j}\n" for i, j in edges))
-    (folder / "sides.txt").write_text("".join(f"{HUGE + i} {i // 6}\n" for i in range(11, -1, -1)))
-    np.save(folder / "nan.npy", np.vstack([POINTS, [1, 2, np.nan, 4]]))
-    np.save(folder / "three.npy", [[0.0], [0.1], [9.0]])
-    (folder / "old.h5").write_text("an earlier result")
-
-
-@pytest.fixture
-def run(comm, mpi_tmp_path, monkeypatch, capsys):
-    """run(line) gives the status, and what all ranks together printed."""
-    if comm.rank == 0:
-        write_inputs(mpi_tmp_path)
-    comm.Barrier()
-    monkeypatch.chdir(mpi_tmp_path)
-
-    def run_line(line):
-        status = main(line.split())
-        return status, *map(comm.allreduce, capsys.readouterr())
-
-    return run_line
-
-
-def rows_of(name):
-    with open(name, newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.mark.mpi
