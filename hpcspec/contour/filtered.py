@@ -1,4 +1,4 @@
-"""An interval of a graph operator's spectrum through the polynomial form of the contour integral."""
+"""An interval of a graph's spectrum, by the polynomial form of the contour integral."""
 
 from __future__ import annotations
 

@@ -32,7 +32,8 @@ _TIE = 1e-12
 
 def _eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     with one_thread():
-        return np.linalg.eigh(matrix)
+        values, vectors = np.linalg.eigh(matrix)
+    return values, vectors
 
 
 def _dense_pairs(operator: ModularityOperator) -> tuple[np.ndarray, np.ndarray]:
@@ -97,7 +98,8 @@ def _slepc_pairs(
         eps.setProblemType(SLEPc.EPS.ProblemType.HEP)
         eps.setWhichEigenpairs(SLEPc.EPS.Which.SMALLEST_REAL)
         eps.setConvergenceTest(SLEPc.EPS.Conv.ABS)
-        eps.setTolerances(target, None if steered else max_iter)
+        # A single-vector method has little use for the start, and needs many restarts.
+        eps.setTolerances(target, 10 * max_iter if steered else max_iter)
         failure = InputError if steered else ConvergenceError
         blame = "SLEPc refused the -eps_ options" if steered else "SLEPc broke down"
         with failures_as(PETSc, failure, blame):

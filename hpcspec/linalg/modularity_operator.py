@@ -29,6 +29,8 @@ _LANCZOS_STEPS = 16
 _MARGIN = 0.08
 # The lowest eigenvalue is worth moving if the others span less than this share of the spectrum.
 _ISOLATED = 0.6
+# If they span even less, they would be lost in its rounding.
+_FLAT = 1e-4
 _EXACT = 1e-14
 
 
@@ -75,16 +77,16 @@ def _sparse_plus_low_rank(
 
 
 def _lanczos(
-    graph: Adjacency, spike: np.ndarray, vector: np.ndarray
+    graph: Adjacency, spikes: np.ndarray, gains: np.ndarray, vector: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """Ritz values of W - spike spike^T, the lowest one's vector, and its relative residual."""
+    """Ritz values of W - spikes^T diag(gains) spikes; the lowest one's vector and residual."""
     comm, steps = graph.layout.comm, min(_LANCZOS_STEPS, graph.layout.n)
     unit = comm.allreduce(graph.degrees.sum()) / graph.layout.n
-    basis, projected = np.empty((steps, len(spike))), np.zeros((steps, steps))
+    basis, projected = np.empty((steps, len(vector))), np.zeros((steps, steps))
     length = comm.allreduce(vector @ vector) ** 0.5
     for j in range(steps):
         vector = np.divide(vector, length, out=basis[j])
-        vector = (graph.times(vector) - spike * comm.allreduce(spike @ vector)) / unit
+        vector = (graph.times(vector) - (gains * reduced(comm, spikes @ vector)) @ spikes) / unit
         before = comm.allreduce(vector @ vector) ** 0.5
         for _ in range(2):
             overlaps = reduced(comm, basis[: j + 1] @ vector)
@@ -121,25 +123,25 @@ class ModularityOperator(Laplacian):
         self, graph: Adjacency, resolution: float, seed: int, whole_spectrum: bool = False
     ) -> None:
         volume = graph.layout.comm.allreduce(graph.degrees.sum())
-        spike = graph.degrees * (resolution**0.5 / volume**0.5)
-        start = uniform(substream(seed, "bounds"), graph.ids, 1)[:, 0] - 0.5
-        values, lowest, residual = _lanczos(graph, spike, start)
-        rest = (values[-1] - values[1]) / (values[-1] - values[0])
-        moves_lowest = not whole_spectrum and 1e-4 < rest < _ISOLATED
-        if moves_lowest and residual > _EXACT:
-            refined, lowest, residual = _lanczos(graph, spike, lowest)
-            values[0], moves_lowest = refined[0], residual <= _EXACT
-        bottom, self.top = _bounds(values[int(moves_lowest) :])
+        basis, gains = graph.degrees[None] * (resolution**0.5 / volume**0.5), np.ones(1)
+        starts = uniform(substream(seed, "bounds"), graph.ids, 2).T - 0.5
+        values, lowest, residual = _lanczos(graph, basis, gains, starts[0])
+        if not whole_spectrum and _FLAT < (values[-1] - values[1]) / np.ptp(values) < _ISOLATED:
+            refined = values
+            if residual > _EXACT:
+                refined, lowest, residual = _lanczos(graph, basis, gains, lowest)
+            if residual <= _EXACT:
+                lift = _bounds(values[1:])[0] - refined[0]
+                basis, gains = np.array([basis[0], lowest * lift**0.5]), np.array([1.0, -1.0])
+                # A fresh start, since the first one cannot have seen a second copy.
+                values = _lanczos(graph, basis, gains, starts[1])[0]
+        bottom, self.top = _bounds(values)
         self.radius = (self.top - bottom) / 2
-        super().__init__(graph, np.full(len(spike), self.radius))
-        self.spike = spike / self.radius**0.5
+        super().__init__(graph, np.full(graph.layout.n_local, self.radius))
+        self.spike = basis[0] / self.radius**0.5
         """A = (top I - W) / radius + spike spike^T."""
         self._lowest = 0.0
-        if moves_lowest:
-            gains = np.array([1, 2 - self.own_values(values[0])])
-            self._set_low_rank(np.array([self.spike, lowest]), gains)
-        else:
-            self._set_low_rank(self.spike[None], np.ones(1))
+        self._set_low_rank(basis / self.radius**0.5, gains)
 
     def _set_low_rank(self, basis: np.ndarray, gains: np.ndarray) -> None:
         self._bases = {

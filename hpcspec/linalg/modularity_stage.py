@@ -66,6 +66,8 @@ class ModularityStage:
             self._rayleigh_ritz()
             self.rounds += 1
             gained = math.log(worst / max(self.residuals[:count].max(), 1e-300))
+            if degree == _LONGEST and 0 < gained * left < math.log(worst / target) / 2:
+                break  # At this pace the remaining rounds would not do.
             # A gain of just the least means copies up to the block's end, where length is no help.
             is_short = 1.01 * _LEAST_GAIN < expected < _MOST_GAIN or gained < _LEAST_GAIN / 2
             if degree == self._patience and is_short:

@@ -96,7 +96,7 @@ class ModularityEmbedding(EmbedsNewRows):
         return self.fit(X).embedding_
 
     def _extended(self, sums: np.ndarray, degrees: np.ndarray) -> np.ndarray:
-        """A row of M u = lambda u, solved for the new vertex; the neighbours' mean at lambda = 0."""
+        """A new vertex's row of M u = lambda u, solved; the neighbours' mean if lambda is 0."""
         excess = sums - degrees[:, None] * self._expected_sums_
         means = super()._extended(sums, degrees)
         return np.divide(excess, self.eigenvalues_, out=means, where=self.eigenvalues_ != 0)

@@ -113,5 +113,6 @@ def level_cores(
     cores = [core for core in settled if core and core.score >= limits.threshold]
     if limits.min_density is None:
         cores = _without_communities(cores, background)
-    cores = [c for c in cores if c.density >= least and len(c.members) <= limits.max_size]
+    largest = min(limits.max_size, 2 * background.n // 3)
+    cores = [core for core in cores if core.density >= least and len(core.members) <= largest]
     return [core for core in cores if not _is_host(core, cores)]
