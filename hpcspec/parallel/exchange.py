@@ -39,8 +39,9 @@ def transfer(comm: MPI.Comm, sends: Transfers, receives: Transfers) -> None:
 
 
 def _runs(array: np.ndarray, counts: np.ndarray) -> list[tuple[int, np.ndarray]]:
-    offsets = offsets_of(counts)
-    return [(int(r), array[offsets[r] : offsets[r + 1]]) for r in np.flatnonzero(counts)]
+    ranks = counts.nonzero()[0]
+    runs = zip(ranks.tolist(), counts[ranks].tolist(), counts.cumsum()[ranks].tolist(), strict=True)
+    return [(rank, array[stop - count : stop]) for rank, count, stop in runs]
 
 
 def swap_counts(comm: MPI.Comm, send_counts: np.ndarray) -> np.ndarray:
