@@ -66,7 +66,7 @@ def _matrix_market(name: str, origin: str, sources: Sources) -> Data:
     return W, np.zeros(W.shape[0], np.int64)
 
 
-def heavy_tailed_weights(sources: Sources, n: int = 50_000, blocks: int = 25) -> Data:
+def heavy_tailed_weights(sources: Sources, n: int = 50_000, blocks: int = 5) -> Data:
     """Edges fall anywhere, 40 to a vertex. Their Pareto weights are 30 times larger in a block."""
     rng = np.random.default_rng(sources.seed)
     classes = rng.integers(blocks, size=n)

@@ -22,7 +22,8 @@ _ROUNDING = 1e-12
 _FEWEST_BATCHES, _MOST_BATCHES = 4, 64
 _MOST_SWEEPS = 40
 _AHEAD = 8
-_SHARE_FOR_WHOLE_LEDGER = 0.5
+# Ranks that see this share of all vertices, as their own or as ghosts, may as well see every move.
+_SHARE_FOR_WHOLE_LEDGER = 0.6
 
 
 @dataclass(frozen=True)

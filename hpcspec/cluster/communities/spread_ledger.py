@@ -15,6 +15,7 @@ from hpcspec.cluster.communities.ledger import VOLUME
 from hpcspec.cluster.communities.level import Level
 from hpcspec.parallel.exchange import Route
 from hpcspec.parallel.jit import inlined, kernel
+from hpcspec.parallel.rows import RowLayout
 from hpcspec.parallel.simd import count_ones, lowest_one
 
 _USED, _PENDING = 0, 1
@@ -37,7 +38,14 @@ class _Slots(NamedTuple):
     """How many slots are used, and how many are pending."""
 
 
-def _empty_slots(capacity: int, n_foreign: int, kind: np.dtype) -> _Slots:
+def _count_foreign(layout: RowLayout, names: np.ndarray) -> int:
+    return int(np.count_nonzero((names < layout.start) | (names >= layout.stop)))
+
+
+def _empty_slots(layout: RowLayout, n_foreign: int, kind: np.dtype) -> _Slots:
+    """Slots for this rank's rows and for `n_foreign` other names, with room to grow."""
+    n_foreign = min(n_foreign + n_foreign // 4 + layout.n_local // 16, layout.n - layout.n_local)
+    capacity = layout.n_local + n_foreign
     return _Slots(
         np.empty(capacity, kind),
         np.zeros((capacity, 2)),
@@ -173,8 +181,8 @@ class SpreadLedger:
         self._names = self._halo.extend(partition)
         self._names_before = self._names.copy()
         self.labels, self.first_slot = np.empty_like(self._names), 0
-        self._slots = _empty_slots(layout.n_local, 0, partition.dtype)
-        self._slots.names[:], self._slots.keys[:] = layout.indices(), keys
+        self._slots = _empty_slots(layout, _count_foreign(layout, self._names), partition.dtype)
+        self._slots.names[: len(keys)], self._slots.keys[: len(keys)] = layout.indices(), keys
         self._slots.counts[_USED] = layout.n_local
         words = -(-layout.comm.size // _RANKS_IN_A_WORD)
         self._watchers = np.zeros((layout.n_local, words), np.int64)
@@ -203,10 +211,9 @@ class SpreadLedger:
 
     def _look_up(self, vertices: np.ndarray) -> None:
         layout, old = self._level.layout, self._slots
-        foreign = int(old.counts[_USED]) - layout.n_local + len(vertices)
-        if min(layout.n_local + foreign, layout.n) > len(old.names):
-            room = min(foreign + foreign // 4, layout.n - layout.n_local)
-            self._slots = _empty_slots(layout.n_local + room, room, old.names.dtype)
+        needed = int(old.counts[_USED]) + _count_foreign(layout, self._names.take(vertices))
+        if min(needed, layout.n) > len(old.names):
+            self._slots = _empty_slots(layout, needed - layout.n_local, old.names.dtype)
             for name in set(_Slots._fields) - {"table"}:
                 getattr(self._slots, name)[: len(getattr(old, name))] = getattr(old, name)
             _enter_foreign(self._slots, layout.n_local)
