@@ -135,6 +135,7 @@ class SubgraphAnomalies(GraphEstimator):
         self.eigenvalues_ = part.values
         self.subgraphs_ = [_described(graph, volume, part, core) for core in cores]
         self.labels_ = np.full(layout.n_local, -1)
+        # A given graph keeps its order, so positions are the user's rows.
         for label, core in reversed(list(enumerate(cores))):
             self.labels_[np.isin(layout.indices(), core.members)] = label
         report.facts["anomalies"] = [

@@ -17,7 +17,8 @@ from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.simd import LANES
 
 _FIRST_POINTS = 8
-_HIGHEST_DEGREE = 2500
+_SHORT_DEGREE, _HIGHEST_DEGREE = 300, 2500
+_NONE = 0.01
 _RIPPLE = 2e-3
 # While sharper edges lower the count to less than this share, eigenvalues outside are leaking in.
 _LEAKING = 0.7
@@ -32,12 +33,13 @@ _TOLERANCE, _FLOAT32_RESIDUAL = 1e-4, 3e-6
 class FilteredInterval:
     """Sketches the spectral projector P of [lower, upper], and counts its eigenvalues. Collective.
 
-    A count far above `most` is left rough.
+    Only a count above `most` is refined by filters of more than `quick_degree`.
     """
 
     def __init__(
-        self, operator: Laplacian, lower: float, upper: float, most: float, seed: int
-    ) -> None:
+        self, operator: Laplacian, lower: float, upper: float, seed: int, *, most: float,
+        quick_degree: float,
+    ) -> None:  # fmt: skip
         self.operator, self.lower, self.upper, self.seed = operator, lower, upper, seed
         self._centre, self.radius = (lower + upper) / 2, max((upper - lower) / 2, 1e-9)
         """The contour's radius, which is wider than an interval too narrow for any filter."""
@@ -46,7 +48,7 @@ class FilteredInterval:
             self.radius *= 1.25
         self._sketch(_FIRST_POINTS)
         earlier = math.inf
-        while 0.01 < self.count < min(_LEAKING * earlier, 4 * most) and self._can_sharpen():
+        while self._needs_sharper_edges(earlier, most, quick_degree):
             earlier = self.count
             self._sketch(2 * self.filter.n_points)
 
@@ -54,8 +56,11 @@ class FilteredInterval:
         ends = (self._centre - self.radius, self._centre + self.radius)
         return ContourFilter(*ends, self.radius / n_points, _RIPPLE)
 
-    def _can_sharpen(self) -> bool:
-        return self._filter_of(2 * self.filter.n_points).degree <= _HIGHEST_DEGREE
+    def _needs_sharper_edges(self, earlier_count: float, most: float, quick_degree: float) -> bool:
+        degree, is_falling = 2 * self.filter.degree, self.count < _LEAKING * earlier_count
+        if self.count > most:  # A short filter can leak in a crowd that lies well outside.
+            return degree <= (_HIGHEST_DEGREE if is_falling else _SHORT_DEGREE)
+        return is_falling and self.count > _NONE and degree <= min(quick_degree, _HIGHEST_DEGREE)
 
     def _sketch(self, n_points: int) -> None:
         self.filter = self._filter_of(n_points)

@@ -131,6 +131,11 @@ def test_an_interval_has_every_eigenvalue_of_a_dense_solve(W, interval):
     np.testing.assert_allclose(model.eigenvalues_, inside, atol=1e-6)
 
 
+def test_a_wide_interval_above_a_crowd_is_not_refused():
+    W, cliques = planted(sp.block_diag([graphs.star(20_000), graphs.random_graph(300)]), [12])
+    assert members(fit(W, interval=(9, np.inf))) == cliques
+
+
 def test_a_crowded_interval_is_refused_with_its_count():
     with pytest.raises(InputError, match=r"holds about [23],\d+ eigenvalues"):
         fit(BACKGROUNDS["random"](0), interval=(-6, 6))

@@ -18,6 +18,7 @@ from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.linalg.modularity_operator import ModularityOperator
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.report import Report
+from hpcspec.parallel.simd import LANES
 
 _TOP_TOLERANCE = 1e-2
 # The shares of the spectrum, from the top, that the deeper search sketches.
@@ -25,8 +26,8 @@ _DEPTHS = np.array([0.001, 0.005, 0.025, 0.1])
 _SOFTNESS, _RIPPLE = 0.02, 0.02
 # With more of the spectrum, every vertex has the leverage of a dense subgraph.
 _WIDEST_SHARE, _NEVER_TOO_MANY = 0.05, 500
-# Edges times columns times degree of one round that separates eigenvectors unasked.
-_AFFORDABLE_ROUND = 1.5e10
+# What one filtering may cost unasked: in edges times vector products, or in products alone.
+_AFFORDABLE_WORK, _FEW_PRODUCTS = 1.5e10, 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,19 +83,20 @@ def interval_part(
         report.facts["contour"] = {"count": 0, "separated": True}
         return Part(np.empty((layout.n_local, 0)))
     most = max(_WIDEST_SHARE * layout.n, _NEVER_TOO_MANY)
-    search = FilteredInterval(operator, lower, upper, most, seed)
+    affordable = max(_AFFORDABLE_WORK / layout.comm.allreduce(len(graph.weights)), _FEW_PRODUCTS)
+    quick = affordable / LANES if separable is None else np.inf
+    search = FilteredInterval(operator, lower, upper, seed, most=most, quick_degree=quick)
     named = f"interval=({interval[0]:g}, {interval[1]:g})"
     if search.count > most:
         raise InputError(
             f"{named} holds about {search.count:,.0f} eigenvalues, and no subgraph stands out "
             f"among more than {most:,.0f}; move it up, narrow it or leave it unset"
         )
-    work = layout.comm.allreduce(len(graph.weights)) * search.width * search.filter.degree
     if separable is None:
-        is_separable = work <= _AFFORDABLE_ROUND or search.width * search.filter.degree <= 4000
+        is_separable = search.width * search.filter.degree <= affordable
     else:
         is_separable = search.count <= separable
-    pairs = search.eigenpairs() if is_separable or search.count < 0.01 else None
+    pairs = search.eigenpairs() if is_separable else None
     report.facts["contour"] = {**search.facts(), "separated": pairs is not None}
     if pairs is not None:
         report.facts["contour"].update(
