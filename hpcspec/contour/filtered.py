@@ -68,7 +68,8 @@ class FilteredInterval:
         self.sketch = self.filter.apply(self.operator, probes)
         """This rank's rows of Y, with E[Y Y^T] near P."""
         squares = float(np.square(self.sketch).sum(dtype=np.float64))
-        self.count = self.operator.comm.allreduce(squares) / (1 - 1 / n_points)
+        count = self.operator.comm.allreduce(squares) / (1 - 1 / n_points)
+        self.count = min(count, float(self.operator.graph.layout.n))
 
     @property
     def width(self) -> int:

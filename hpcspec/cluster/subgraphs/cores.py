@@ -78,7 +78,9 @@ class _Surroundings:
         """The vertices whose links the set's density explains better than their other causes."""
         density = (self.edges + 1) / (self.pairs + 2)
         by_degree = self.degrees * float(np.mean(self.outside_degrees)) / self.volume
-        chance = np.minimum(np.maximum(by_degree, self.nearby_density()), density / 2)
+        # The caps let a hub stay in a set that it is fully joined to, though seldom join one.
+        nearby = min(self.nearby_density(), density / 2)
+        chance = np.maximum(np.minimum(by_degree, 0.75 * density), nearby)
         missing = self.size - self.inside - self.links
         odds = self.links * np.log(density / chance)
         odds += missing * np.log((1 - density) / (1 - chance))
