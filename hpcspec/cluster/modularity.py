@@ -27,7 +27,7 @@ from hpcspec.parallel.halo import Halo
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import RowLayout
 
-# Beyond this the eigensolve dwarfs the rest, and its labels have not been seen to win.
+# Beyond this the eigensolve would dwarf the rest of the fit, in time and in memory.
 _MOST_EIGENVECTORS = 256
 _NEGLIGIBLE = 1e-6
 _HIGHEST_RESOLUTION = 1e15
