@@ -9,23 +9,11 @@ from dataclasses import replace
 import cases
 import numpy as np
 from launcher import Launcher
-from networks import NETWORKS
 from sklearn.metrics import normalized_mutual_info_score as nmi
+from suites import Row, saved_cases
 
-Row = list[str]
 _LABELLED = ("email-Eu-core", "facebook", "cora_full")
 _SEEDS = 5
-
-
-def _loaded(loaders: dict, arguments: argparse.Namespace, launcher: Launcher) -> Iterator[tuple]:
-    for name, loader in loaders.items():
-        try:
-            X, classes = loader(arguments.sources)
-        except cases.MissingData as reason:
-            print(f"| {name} | not run: {reason} |")
-            continue
-        cases.save(path := launcher.scratch / "case.npz", X, classes)
-        yield name, path, classes
 
 
 def networks(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
@@ -33,8 +21,7 @@ def networks(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]
         "Network", "Expert, NMI", "Seconds", "Regularised expert, NMI", "Seconds",
         f"hpcspec, NMI over {_SEEDS} seeds", "Seconds", "τ", "Modularity",
     ]  # fmt: skip
-    loaders = {name: NETWORKS[name] for name in _LABELLED}
-    for name, path, classes in _loaded(loaders, arguments, launcher):
+    for name, path, _, classes in saved_cases(_LABELLED, arguments, launcher):
         k, row = len(set(classes)), [name]
         for tau in (0, 1):
             expert = launcher.peer("expert", path, k, tau=tau)
@@ -56,9 +43,7 @@ def networks(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]
 
 def counts(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
     yield ["Case", "Classes", "Chosen", "Clear gap", "NMI", "Seconds", "Seconds with k given"]
-    loaders = {"challenge-1000": NETWORKS["challenge-1000"]}
-    loaders |= {name: cases.CASES[name] for name in arguments.cases}
-    for name, path, classes in _loaded(loaders, arguments, launcher):
+    for name, path, _, classes in saved_cases(["challenge-1000", *"ABCD"], arguments, launcher):
         k = len(set(classes))
         free, given = (
             launcher.ours("SpectralClustering", path, n, launcher.cores) for n in (None, k)
@@ -81,3 +66,6 @@ def large(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
         f"{n:,}", str(degree), str(blocks), str(ranks), f"{result.seconds:.3g}",
         f"{nmi(classes, result.output):.4f}", f"{result.facts['megabytes']:.0f}",
     ]  # fmt: skip
+
+
+SUITES = {suite.__name__: suite for suite in (networks, counts, large)}
