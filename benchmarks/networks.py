@@ -100,4 +100,5 @@ NETWORKS: dict[str, Callable[[Sources], Data]] = {
         f"{cases.GRAPH_CHALLENGE}/static",
     ),
     "heavy-tailed": heavy_tailed_weights,
+    "heavy-tailed-faint": partial(heavy_tailed_weights, blocks=25),
 }

@@ -34,9 +34,12 @@ def averaged_graph(neighbours: np.ndarray) -> sp.csr_array:
     return directed + directed.T
 
 
-def expert_eigenvectors(W: sp.csr_array, count: int, invert: bool, tol: float = 1e-5) -> np.ndarray:
-    """The leading eigenvectors of D^-1/2 W D^-1/2, by ARPACK."""
-    scale = sp.diags_array(1 / np.sqrt(np.maximum(W.sum(axis=1), 1e-300)))
+def expert_eigenvectors(
+    W: sp.csr_array, count: int, invert: bool, tol: float = 1e-5, tau: float = 0
+) -> np.ndarray:
+    """The leading eigenvectors of D^-1/2 W D^-1/2 by ARPACK, with tau mean degrees added to D."""
+    degrees = W.sum(axis=1)
+    scale = sp.diags_array(1 / np.sqrt(np.maximum(degrees + tau * degrees.mean(), 1e-300)))
     operator = scale @ W @ scale
     if invert:
         factors = splu(
@@ -49,10 +52,10 @@ def expert_eigenvectors(W: sp.csr_array, count: int, invert: bool, tol: float = 
     return eigsh(operator, count, which="LA", tol=tol)[1]
 
 
-def expert(X: np.ndarray | sp.csr_array, k: int) -> np.ndarray:
+def expert(X: np.ndarray | sp.csr_array, k: int, tau: float = 0) -> np.ndarray:
     """The pipeline that a skilled user assembles once scikit-learn is too slow."""
     W = X if sp.issparse(X) else averaged_graph(expert_neighbours(X, N_NEIGHBORS))
-    vectors = expert_eigenvectors(W, k, invert=is_low_dimensional(X))
+    vectors = expert_eigenvectors(W, k, invert=is_low_dimensional(X), tau=tau)
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
     return KMeans(k, n_init=3, random_state=0).fit_predict(vectors)
 

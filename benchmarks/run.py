@@ -16,6 +16,7 @@ from networks import NETWORKS
 # Each of these modules maps its suites' names to their functions, in SUITES.
 SUITE_FILES = (
     "suites",
+    "spectral_suites",
     "modularity_suite",
 )
 SUITES = {name: suite for file in SUITE_FILES for name, suite in import_module(file).SUITES.items()}

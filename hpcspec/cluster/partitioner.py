@@ -12,7 +12,7 @@ import numpy as np
 from mpi4py import MPI
 
 from hpcspec.cluster.assign import assign_labels
-from hpcspec.cluster.communities.fixed_count import _merged as merged
+from hpcspec.cluster.communities.fixed_count import merged_groups
 from hpcspec.cluster.communities.level import Level
 from hpcspec.cluster.communities.moves import Rules
 from hpcspec.cluster.gaps import Choice, choose_count, noise_level
@@ -140,7 +140,7 @@ class Partitioner:
         level, seed = Level.of(self.graph), self.settings.seed
         with self.report.stage("labels"):
             groups = level.numbered(level.named_by_members(finer.labels, finer.n_clusters, seed))
-            labels = merged(level, groups, k, Rules(1.0, seed))
+            labels = merged_groups(level, groups, k, Rules(1.0, seed))
             quality = partition_quality(self.graph, labels)
         return replace(
             finer, n_clusters=k, labels=labels, quality=quality, merged_from=finer.n_clusters

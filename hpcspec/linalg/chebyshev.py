@@ -96,7 +96,7 @@ def first_round(problem: Problem) -> Subspace:
     degree = round(np.log(problem.operator.graph.layout.n))
     # Rounding noise is harmless while the block is still mostly random.
     filter_block(problem.operator, block, _FIRST_EDGE, degree, problem.width > LANES)
-    return problem.rayleigh_ritz(block)
+    return problem.rayleigh_ritz(block, rough_spares=True)
 
 
 def _growth_rate(edge: float, value: float) -> float:

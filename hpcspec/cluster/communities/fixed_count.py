@@ -46,7 +46,7 @@ def _merger(level: Level, resolution: float, most: int) -> Groups:
     return level.numbered(heads[labels].astype(index_type(n)))
 
 
-def _merged(level: Level, groups: Groups, k: int, rules: Rules) -> np.ndarray:
+def merged_groups(level: Level, groups: Groups, k: int, rules: Rules) -> np.ndarray:
     """Labels below k that keep each of the k or more groups whole. Collective."""
     coarse, membership = level.contracted(groups)
     n, n_pools = coarse.layout.n, max(_MOST_COPIED, 4 * k) // 2
@@ -54,7 +54,7 @@ def _merged(level: Level, groups: Groups, k: int, rules: Rules) -> np.ndarray:
         is_heavy = coarse.mass > coarse.total / n_pools
         pools = np.where(is_heavy, coarse.singletons(), n + coarse.keys(rules.seed) % n_pools)
         pooled = coarse.numbered(coarse.named_by_members(pools, n + n_pools, rules.seed))
-        return looked_up(membership, _merged(coarse, pooled, k, rules))
+        return looked_up(membership, merged_groups(coarse, pooled, k, rules))
     (copy, rows), labels = coarse.gathered(), np.empty(n, index_type(n))
     labels[rows] = np.arange(n)
     while copy.layout.n > k:
@@ -74,7 +74,7 @@ def merged_communities(level: Level, k: int, rules: Rules) -> np.ndarray:
     while True:
         groups = level.numbered(communities(level, replace(rules, resolution=resolution)))
         if groups.layout.n >= k:
-            return _merged(level, groups, k, rules)
+            return merged_groups(level, groups, k, rules)
         # The steps grow, so the resolution soon reaches that at which all vertices stay single.
         resolution *= max(k / groups.layout.n, least_step)
         least_step **= 1.5
