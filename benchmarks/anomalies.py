@@ -26,6 +26,8 @@ Row = list[str]
 _VERTICES, _DEGREE, _CLIQUE = 100_000, 12, 12
 _PLANTED_GRAPHS, _PLAIN_GRAPHS, _INTERVAL_GRAPHS = 10, 20, 3
 _INTERVAL = (10, 14)
+_EMBEDDED = ("Erdos-Renyi", "Chung-Lu, exponent 2.5", "100 equal blocks", "200 unequal blocks")
+_PAIRS = (2, 12, 60)
 
 
 def erdos_renyi(rng: Generator, n: int) -> np.ndarray:
@@ -141,9 +143,9 @@ def anomalies(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row
 def modularity_embedding(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
     yield ["Graph", "Pairs", "hpcspec, seconds", "SciPy `eigsh`", "Speed", "Largest angle's sine"]
     path = launcher.scratch / "case.npz"
-    for name in ("Erdos-Renyi", "Chung-Lu, exponent 2.5", "100 equal blocks", "200 unequal blocks"):
+    for name in _EMBEDDED:
         cases.save(path, graph(name, arguments.seed, 0)[0], np.zeros(_VERTICES))
-        for count in (2, 12, 60):
+        for count in _PAIRS:
             ours = launcher.ours("ModularityEmbedding", path, count, launcher.cores)
             job = {"input": path, "count": count}
             peer = launcher._run([sys.executable, __file__], launcher.cores, job)

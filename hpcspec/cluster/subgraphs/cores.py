@@ -16,6 +16,8 @@ from hpcspec.parallel.grouping import ranges
 _MAX_ROUNDS = 12
 # As powers of e, the odds that a vertex must show to join a set, and to stay in it.
 _TO_JOIN, _TO_STAY = 4.0, 2.0
+# A member has at least this share of the mean member's links.
+_LEAST_SHARE = 0.4
 # Seeing no vertex with two links to a set still leaves room for a few.
 _UNSEEN_PAIRS = 3
 
@@ -55,9 +57,13 @@ class _Surroundings:
     def nearby_density(self) -> float:
         """How densely the set would be joined if it were any part of what lies around it."""
         links = self.links[~self.inside]
-        closest = max(self.size // 2, 4, min(int((links > 1).sum()) // 3, 2 * self.size))
+        count = max(self.size // 2, 4, min(int((links > 1).sum()) // 3, 2 * self.size))
+        closest = np.argsort(-links, kind="stable")[:count]
         # Being seen at all took one link, so only the further ones are evidence.
-        of_closest = (np.sort(links)[-closest:] - 1).sum() / closest
+        of_closest = (links[closest] - 1).sum() / count
+        if of_closest:  # Outsiders of lower degree than the members would have fewer links anyway.
+            theirs = np.median(self.degrees[~self.inside][closest])
+            of_closest *= max(np.median(self.outside_degrees) / theirs, 1)
         exposure = max(links.sum(), self.size * max(self.volume / self.n, 2))
         of_all = (links @ (links - 1) + 2 * _UNSEEN_PAIRS) / exposure
         return max(of_closest, of_all) / (self.size - 1)
@@ -85,7 +91,8 @@ class _Surroundings:
         odds = self.links * np.log(density / chance)
         odds += missing * np.log((1 - density) / (1 - chance))
         is_likely = odds > np.where(self.inside, _TO_STAY, _TO_JOIN)
-        return self.vertices[is_likely & (self.links >= 2)]
+        fewest = max(_LEAST_SHARE * 2 * self.edges / self.size, 2)
+        return self.vertices[is_likely & (self.links >= fewest)]
 
 
 class CoreFinder:

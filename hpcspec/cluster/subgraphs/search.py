@@ -12,7 +12,7 @@ from hpcspec.cluster.subgraphs.background import Background
 from hpcspec.cluster.subgraphs.cores import Core, CoreFinder
 from hpcspec.cluster.subgraphs.proposals import candidates, proposals
 from hpcspec.linalg.adjacency import Adjacency
-from hpcspec.parallel.exchange import all_rows, offsets_of, reduced
+from hpcspec.parallel.exchange import all_rows, offsets_of
 from hpcspec.parallel.halo import Halo
 from hpcspec.parallel.random import row_hashes
 
@@ -51,17 +51,15 @@ def weight_levels(graph: Adjacency, seed: int) -> Iterator[Adjacency]:
     comm, n = graph.layout.comm, graph.layout.n
     volume = comm.allreduce(len(graph.weights))
     yield replace(graph, weights=np.ones(len(graph.weights)))
-    ends = reduced(
-        comm, np.array([graph.weights.max(initial=0), -graph.weights.min(initial=np.inf)]), MPI.MAX
-    )
-    if ends[0] == -ends[1]:
+    heaviest = comm.allreduce(graph.weights.max(initial=0), op=MPI.MAX)
+    if not comm.allreduce(int((graph.weights < heaviest).sum())):
         return
     sample = _weight_sample(graph, volume, seed)
     n_levels = max(int(np.log(2 * volume / n) / np.log(_LEVEL_RATIO)), 1)
     shares = 1 - float(_LEVEL_RATIO) ** -np.arange(1, n_levels + 1)
     cuts = sample[(shares * (len(sample) - 1)).astype(int)]
     # Where the heaviest weight is common, its edges are the last level.
-    for cut in np.unique(np.minimum(cuts, np.nextafter(ends[0], 0))):
+    for cut in np.unique(np.minimum(cuts, np.nextafter(heaviest, 0))):
         yield _heavier_than(graph, cut)
 
 
