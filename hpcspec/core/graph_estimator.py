@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from mpi4py import MPI
 
 from hpcspec.core.base import Estimator
 from hpcspec.core.inputs import as_sparse
@@ -65,7 +66,9 @@ class GraphEstimator(Estimator):
                 rows = scaling.apply(rows)
         return rows, layout
 
-    def _remember(self, X: Matrix, neighbours: Neighbours | None, report: Report) -> None:
+    def _remember(
+        self, comm: MPI.Comm, X: Matrix, neighbours: Neighbours | None, seed: int
+    ) -> None:
         """Keep what new rows will need, in an estimator that takes them. Collective."""
 
     def _graph(self, X: Matrix, layout: RowLayout, seed: int, report: Report) -> Adjacency:
@@ -75,7 +78,7 @@ class GraphEstimator(Estimator):
             with report.stage("graph"):
                 X = as_sparse(layout.comm, X)
                 graph = given_graph(X, layout, self.symmetrise)
-                self._remember(X, None, report)
+                self._remember(layout.comm, X, None, seed)
         else:
             with report.stage("neighbors"):
                 neighbours = find_neighbours(
@@ -96,7 +99,7 @@ class GraphEstimator(Estimator):
                 )
             with report.stage("graph"):
                 graph = neighbour_graph(neighbours, self.weights, self.gamma)
-                self._remember(X, neighbours, report)
+                self._remember(layout.comm, X, neighbours, seed)
         edges = layout.comm.allreduce(len(graph.weights)) // 2
         report.facts["graph"] = {"vertices": layout.n, "edges": edges}
         return graph

@@ -18,7 +18,7 @@ from hpcspec.graph.links import Links
 from hpcspec.graph.neighbors import Neighbours
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
-from hpcspec.parallel.report import Report, warn_once
+from hpcspec.parallel.report import warn_once
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.parallel.runtime import enter
 
@@ -28,14 +28,16 @@ class TakesNewRows(GraphEstimator):
 
     _linker: AffinityLinker | FeatureLinker | None = None
 
-    def _remember(self, X: Matrix, neighbours: Neighbours | None, report: Report) -> None:
-        self._training_, self._linker = Training.of(report.comm, X, neighbours), None
+    def _remember(
+        self, comm: MPI.Comm, X: Matrix, neighbours: Neighbours | None, seed: int
+    ) -> None:
+        self._training_, self._linker = Training.of(comm, X, neighbours), None
         if neighbours is not None:
             self._link_settings_ = {
                 "metric": self.metric,
                 "weights": self.weights,
                 "gamma": self.gamma,
-                "seed": report.facts["seed"],
+                "seed": seed,
                 "search": neighbours.facts,
             }
 

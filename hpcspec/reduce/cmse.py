@@ -36,6 +36,7 @@ _EIGENVECTORS_PER_COMPONENT = 5
 _STATIONARY = 1e-6
 # The embedding has unit variance, and solvers or rank counts move it by far less than this.
 _EQUAL_DISTANCES = 1e-6
+_LARGEST_COORDINATE = 1e15
 
 
 @dataclass(frozen=True)
@@ -190,6 +191,8 @@ class CMSE(GraphEstimator):
 
     def _check_loaded(self, n: int) -> None:
         (_, width), (outputs,) = self.embedding_.shape, self.intercept_.shape
+        if not (np.abs(self.embedding_) < _LARGEST_COORDINATE).all():
+            raise ValueError("the embedding has values that no fit gives")
         shapes = {"coef_": (outputs, width), "classes_": (outputs,)}
         shapes |= {"components_": (width, self.n_features_in_), "mean_": (self.n_features_in_,)}
         for name, shape in shapes.items():

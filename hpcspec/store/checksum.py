@@ -14,7 +14,9 @@ _MODULUS = 65521
 
 
 def checksum(array: np.ndarray) -> int:
-    return zlib.adler32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    """Of the little-endian bytes, so that it notices a damaged byte order too."""
+    ordered = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+    return zlib.adler32(ordered.reshape(-1).view(np.uint8).data)
 
 
 def checksum_of_rows(comm: MPI.Comm, rows: np.ndarray) -> int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,7 @@ from hpcspec.store.result import FORMAT, FORMAT_VERSION, ROW_ENTRIES, Model, Res
 _BUILT_IN_FILTERS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
 _BEST_COMPRESSION = 1100
 _DEEPEST = 4
+_HEAP_BYTES = 4096
 _DISTRIBUTED = (*ROW_ENTRIES, "model/rows/", "model/training/")
 
 
@@ -51,16 +53,41 @@ def _guarded(comm: MPI.Comm, path: Path) -> Iterator[None]:
             raise damaged(path, error) from None
 
 
+def _has_broken_heap(path: Path) -> bool:
+    """Whether the global heap with the format's name has an empty step, on which HDF5 spins."""
+    with open(path, "rb") as file:
+        _, found, heap = file.read(2 * _HEAP_BYTES).partition(b"GCOL\x01\0\0\0")
+    if not found or len(heap) < 8:
+        return False
+    (left,), place = struct.unpack_from("<Q", heap), 8
+    left -= 16
+    while left >= 16 and place + 16 <= len(heap):
+        index, size = struct.unpack_from("<H6xQ", heap, place)
+        step = 16 + -(-size // 8) * 8 if index else size
+        if not 0 < step <= left:
+            return True
+        place, left = place + step, left - step
+    return False
+
+
 def _open(path: Path) -> h5py.File:
     if path.exists() and not (path.is_file() and h5py.is_hdf5(path)):
         raise InputError(f"{path} is not an HDF5 file, so it is no saved model or .h5 result")
+    if _has_broken_heap(path):
+        raise damaged(path, "its attributes cannot be read")
     return h5py.File(path, "r")
 
 
+def _attribute(node: Any, name: str, kind: int = h5py.h5t.INTEGER) -> Any:
+    """None unless it is of the class `kind`, since HDF5 may crash as it converts a damaged type."""
+    is_plain = name in node.attrs and node.attrs.get_id(name).get_type().get_class() == kind
+    return node.attrs[name] if is_plain else None
+
+
 def _version(file: h5py.File, path: Path) -> int:
-    if str(file.attrs.get("format")) != FORMAT:
+    if str(_attribute(file, "format", h5py.h5t.STRING)) != FORMAT:
         raise InputError(f"{path} was not written by hpcspec; give a saved model or an .h5 result")
-    version = file.attrs.get("format_version")
+    version = _attribute(file, "format_version")
     if not isinstance(version, np.integer) or version < 1:
         raise damaged(path, "it has no format version")
     if version > FORMAT_VERSION:
@@ -140,10 +167,13 @@ class _Reader:
         with _guarded(self._comm, self._path):
             dataset = self._datasets[name]
             stored = np.asarray(dataset[() if rows is None else rows], dataset.dtype)
-            values, expected = _decoded(stored), int(dataset.attrs.get(CHECKSUM, -1))
+            values, expected = _decoded(stored), _attribute(dataset, CHECKSUM)
         found = checksum(stored) if rows is None else checksum_of_rows(self._comm, stored)
         problem = damaged(self._path, f"/{name} has changed since it was written")
-        raise_together(self._comm, None if expected in (found, -1) else str(problem))
+        raise_together(
+            self._comm,
+            None if expected is None or np.array_equal(expected, found) else str(problem),
+        )
         return values
 
     def whole(self, name: str) -> np.ndarray | None:
@@ -186,7 +216,7 @@ class _Reader:
             entries = slice(int(indptr[0]), int(indptr[-1]))
         data, indices = (self._read(f"{name}/{part}", entries) for part in CSR_PARTS[:2])
         with _guarded(comm, self._path):
-            width = int(self._datasets[f"{name}/indptr"].parent.attrs["shape"][1])
+            width = int(_attribute(self._datasets[f"{name}/indptr"].parent, "shape")[1])
             rows = csr_from_parts(data, indices, indptr - indptr[0], width)
             rows.check_format(full_check=True)
         return rows

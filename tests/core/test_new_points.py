@@ -116,6 +116,14 @@ def test_outliers_of_any_size_are_flagged_and_finite(width, scale, unit):
     assert np.abs(embedded).max() < 2 * np.abs(gather_rows(model.embedding_)).max()
 
 
+def test_cmse_gives_even_a_huge_row_a_class():
+    X, classes = blobs([50, 50], 3)
+    model = hpcspec.CMSE().fit(local_rows(X), local_rows(classes))
+    predicted = gather_rows(model.predict(local_rows(np.array([[100, 0, 0], [1e200, 0, 0]]))))
+    assert predicted[0] == 1
+    assert predicted[1] in (0, 1)
+
+
 def test_only_directions_count_under_the_cosine_metric():
     X = np.pad(np.random.default_rng(0).random((100, 3)), ((0, 0), (0, 3)))
     model = LaplacianEigenmap(metric="cosine").fit(local_rows(X))

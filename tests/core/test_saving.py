@@ -171,9 +171,17 @@ def test_a_faulty_file_is_refused_with_its_fault(comm, mpi_tmp_path):
             with h5py.File(shutil.copy(good, mpi_tmp_path / f"{number}.h5"), "r+") as file:
                 change(file)
         (mpi_tmp_path / "cut.h5").write_bytes(good.read_bytes()[:-100])
+        heap = bytearray(good.read_bytes())
+        heap[heap.index(b"hpcspec-result") - 8] = 99  # Its length, so that a walk meets zeros.
+        (mpi_tmp_path / "heap.h5").write_bytes(heap)
         (mpi_tmp_path / "text.h5").write_text("id,label\n")
     comm.Barrier()
-    others = [("cut", "damaged"), ("text", "not an HDF5 file"), ("absent", "No such file")]
+    others = [
+        ("cut", "damaged"),
+        ("heap", "damaged"),
+        ("text", "not an HDF5 file"),
+        ("absent", "No such file"),
+    ]
     for name, message in [*enumerate(message for _, message in FAULTS), *others]:
         with pytest.raises(InputError, match=message):
             load(mpi_tmp_path / f"{name}.h5")

@@ -19,7 +19,7 @@ from hpcspec.graph.neighbors.lists import (
 )
 from hpcspec.graph.neighbors.recall import input_keys
 from hpcspec.graph.neighbors.scan import brute_force
-from hpcspec.graph.neighbors.space import Space
+from hpcspec.graph.neighbors.space import LARGEST_QUERY_EXPONENT, Space
 from hpcspec.graph.neighbors.sparse import SparseIndex, sparse_neighbours
 from hpcspec.graph.neighbors.spatial import Regions, spatial_neighbours
 from hpcspec.parallel.errors import InputError
@@ -119,7 +119,8 @@ def nearest_rows(
 
     Distances within `tie` of the least count as equal, and the lowest row number wins.
     """
-    queries = np.ascontiguousarray(queries, np.float64)
+    bound = 2.0**LARGEST_QUERY_EXPONENT
+    queries = np.ascontiguousarray(np.nan_to_num(queries).clip(-bound, bound), np.float64)
     references, keys = np.ascontiguousarray(references, np.float64), input_keys(layout)
     repays_a_tree = layout.comm.allreduce(len(queries)) > 200 and layout.n > 10_000
     is_large = repays_a_tree and references.shape[1] <= 12

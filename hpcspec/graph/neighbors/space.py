@@ -12,7 +12,7 @@ _TREE_DIMENSIONS = 4
 _DENSE_ENOUGH = 0.1
 _SAFE_EXPONENT = 60
 # The squares of larger coordinates could overflow float32 when they are summed.
-_LARGEST_QUERY_EXPONENT = 50
+LARGEST_QUERY_EXPONENT = 50
 
 
 def _scaled_rows(X: Matrix, factors: np.ndarray, by: np.ufunc = np.multiply) -> Matrix:
@@ -89,14 +89,14 @@ class Space:
         """The queries in the points' units. Those that would overflow are drawn in."""
         values = queries if isinstance(queries, np.ndarray) else queries.data
         largest = max(values.max(initial=0), -values.min(initial=0))
-        is_safe = not self.exponent and largest < 2.0**_LARGEST_QUERY_EXPONENT
+        is_safe = not self.exponent and largest < 2.0**LARGEST_QUERY_EXPONENT
         if not values.size or (is_safe and not self._is_cosine):
             return queries
         exponents = _row_exponents(queries)
         if self._is_cosine:
-            shifts = np.where(np.abs(exponents) > _LARGEST_QUERY_EXPONENT, -exponents, 0)
+            shifts = np.where(np.abs(exponents) > LARGEST_QUERY_EXPONENT, -exponents, 0)
         else:
-            shifts = np.minimum(-self.exponent, _LARGEST_QUERY_EXPONENT - exponents)
+            shifts = np.minimum(-self.exponent, LARGEST_QUERY_EXPONENT - exponents)
         return _scaled_rows(queries, shifts, np.ldexp)
 
     def place(self, queries: Matrix) -> tuple[Matrix, np.ndarray]:
