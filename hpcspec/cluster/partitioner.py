@@ -21,7 +21,8 @@ from hpcspec.graph.components import Components
 from hpcspec.graph.nearest import nearest_source
 from hpcspec.graph.quality import partition_quality
 from hpcspec.linalg.adjacency import Adjacency
-from hpcspec.linalg.eigensolver import Eigenpairs, estimate_eigenvalues, lowest_eigenpairs
+from hpcspec.linalg.certify import Eigenpairs
+from hpcspec.linalg.eigensolver import estimate_eigenvalues, lowest_eigenpairs
 from hpcspec.linalg.subspace import FAINT_ROW
 from hpcspec.linalg.tall import fix_signs, spread, unit_rows
 from hpcspec.parallel.report import Report

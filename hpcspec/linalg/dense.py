@@ -10,13 +10,18 @@ from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.threads import one_thread
 
 
+def serial_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    with one_thread():
+        values, vectors = np.linalg.eigh(matrix)
+    return values, vectors
+
+
 def _eigenpairs(
     weights: np.ndarray, mass: np.ndarray, regularised: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     scale = mass[:, None] ** -0.5
     laplacian = np.diag(mass if regularised else weights.sum(axis=1)) - weights
-    with one_thread():
-        values, vectors = np.linalg.eigh(laplacian * scale * scale.T)
+    values, vectors = serial_eigh(laplacian * scale * scale.T)
     return np.maximum(values, 0), vectors * scale
 
 

@@ -7,12 +7,15 @@ A *block* is this rank's rows of some vectors, in a multiple of LANES columns. P
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from hpcspec.linalg.adjacency import Adjacency
+from hpcspec.linalg.assemble import with_unit_diagonal
+from hpcspec.linalg.petsc import petsc_matrix
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.simd import (
@@ -29,7 +32,7 @@ from hpcspec.parallel.simd import (
 
 BFLOAT16 = np.dtype(np.uint16)
 # Enough edges ahead to hide a trip to main memory when neighbours are scattered.
-_PREFETCH_DISTANCE = 192
+PREFETCH_DISTANCE = 192
 
 
 @kernel
@@ -56,21 +59,21 @@ def _fused_product(
     of_z: np.ndarray,
 ) -> None:
     of_product, of_x, of_y = factors[0], factors[1], factors[2]
-    one, last = np.uint64(1), np.uint64(len(columns) - 2)
+    one, last = np.uint64(1), np.uint64(max(len(columns) - 2, 0))
     for i in range(len(indptr) - 1):
         own = load(x, first + i)
         total = other = subtract(own, own)
         e, stop = np.uint64(indptr[i]), np.uint64(indptr[i + 1])
         # Differences keep small eigenvalues accurate in low precision; two sums run side by side.
         while e + one < stop:
-            ahead = min(e + np.uint64(_PREFETCH_DISTANCE), last)
+            ahead = min(e + np.uint64(PREFETCH_DISTANCE), last)
             prefetch(x, columns[ahead])
             prefetch(x, columns[ahead + one])
             total = add_scaled(total, weights[e], subtract(own, load(x, columns[e])))
             other = add_scaled(other, weights[e + one], subtract(own, load(x, columns[e + one])))
             e += one + one
         if e < stop:
-            prefetch(x, columns[min(e + np.uint64(_PREFETCH_DISTANCE), last)])
+            prefetch(x, columns[min(e + np.uint64(PREFETCH_DISTANCE), last)])
             total = add_scaled(total, weights[e], subtract(own, load(x, columns[e])))
         total = add_scaled(total, 1, other)
         if len(diagonal):
@@ -141,6 +144,16 @@ class Laplacian:
             diagonal = 1 - self.graph.degrees / self.mass if self.regularised else np.empty(0)
             self._entries[dtype] = weights, diagonal.astype(dtype)
         return self._entries[dtype]
+
+    def for_petsc(self, owned: ExitStack) -> Any:
+        """M^1/2 A M^-1/2 = I - M^-1/2 W M^-1/2 as a matrix that `owned` destroys. Collective."""
+        graph, factors = self.graph, self.mass**-0.5
+        rows = graph.rows()
+        ends = np.repeat(factors, np.diff(graph.indptr)) * graph.halo.extend(factors)[graph.columns]
+        rows.data = -rows.data * ends
+        matrix = petsc_matrix(with_unit_diagonal(rows, graph.layout), graph.layout)
+        owned.callback(matrix.destroy)
+        return matrix
 
     def step(
         self,

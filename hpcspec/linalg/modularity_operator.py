@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import copy
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from hpcspec.linalg.adjacency import Adjacency
-from hpcspec.linalg.laplacian import _PREFETCH_DISTANCE, Laplacian
+from hpcspec.linalg.assemble import with_unit_diagonal
+from hpcspec.linalg.laplacian import PREFETCH_DISTANCE, Laplacian
+from hpcspec.linalg.petsc import load_petsc, petsc_matrix
 from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.jit import kernel
@@ -52,7 +55,7 @@ def _sparse_plus_low_rank(
     factors: np.ndarray, of_z: np.ndarray,
 ) -> None:  # fmt: skip
     of_sum, of_x, of_y = factors[0], factors[1], factors[2]
-    one, ahead = np.uint64(1), np.uint64(_PREFETCH_DISTANCE)
+    one, ahead = np.uint64(1), np.uint64(PREFETCH_DISTANCE)
     last = np.uint64(max(len(columns) - 2, 0))
     for i in range(len(indptr) - 1):
         total = other = scale(0, load(of_z, 0))
@@ -166,6 +169,25 @@ class ModularityOperator(Laplacian):
             basis = np.vstack([self._bases[np.dtype(np.float64)], vectors.T])
             zoomed._set_low_rank(basis, np.r_[self._gains, lifts])
         return zoomed
+
+    def for_petsc(self, owned: ExitStack) -> Any:
+        """A as PETSc's sparse matrix with a low-rank correction."""
+        PETSc, _ = load_petsc(self.comm)
+        layout, rows = self.graph.layout, self.graph.rows()
+        rows.data = rows.data / -self.top
+        rows = with_unit_diagonal(rows, layout)
+        rows.data *= self.top / self.radius
+        sparse = petsc_matrix(rows, layout)
+        owned.callback(sparse.destroy)
+        size = ((layout.n_local, layout.n), (PETSc.DECIDE, 1))
+        spike = PETSc.Mat().createDense(size, comm=self.comm)
+        owned.callback(spike.destroy)
+        spike.setUp()
+        spike.getDenseArray()[:, 0] = self.spike
+        spike.assemble()
+        matrix = PETSc.Mat().createLRC(sparse, spike, None, None)
+        owned.callback(matrix.destroy)
+        return matrix
 
     def step(
         self,

@@ -1,4 +1,4 @@
-"""The SLEPc solve that converges and certifies a Laplacian's eigenpairs."""
+"""The SLEPc solve that converges and certifies an operator's lowest eigenpairs."""
 
 from __future__ import annotations
 
@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from hpcspec.linalg.assemble import with_unit_diagonal
-from hpcspec.linalg.petsc import failures_as, load_petsc, petsc_matrix
+from hpcspec.linalg.petsc import failures_as, load_petsc
 from hpcspec.linalg.subspace import Problem
 from hpcspec.parallel.errors import ConvergenceError, InputError
 
@@ -39,15 +38,6 @@ def is_steered(comm: MPI.Comm) -> bool:
     return comm.allreduce(any(name.startswith("-eps_") for name in names), op=MPI.LOR)
 
 
-def _normalised_laplacian(problem: Problem) -> Any:
-    """I - M^-1/2 W M^-1/2, whose eigenvectors are M^1/2 times those of the pencil."""
-    graph, scale = problem.operator.graph, problem.operator.mass**-0.5
-    rows = graph.rows()
-    ends = np.repeat(scale, np.diff(graph.indptr)) * graph.halo.extend(scale)[graph.columns]
-    rows.data = -rows.data * ends
-    return petsc_matrix(with_unit_diagonal(rows, graph.layout), graph.layout)
-
-
 def _set_method(comm: MPI.Comm, eps: Any, roomy: bool, steered: bool) -> None:
     """LOBPCG, which unlike Krylov-Schur starts from a whole block, unless the options differ."""
     PETSc, SLEPc = load_petsc(comm)
@@ -58,6 +48,8 @@ def _set_method(comm: MPI.Comm, eps: Any, roomy: bool, steered: bool) -> None:
     elif eps.getType() == SLEPc.EPS.Type.LOBPCG:
         # The default preconditioner would factorise a singular matrix.
         eps.getST().getKSP().getPC().setType(PETSc.PC.Type.NONE)
+        # Converged start vectors need only a test, and the work space goes by the block.
+        eps.setLOBPCGBlockSize(1)
 
 
 def solve(
@@ -75,7 +67,7 @@ def solve(
             owned.callback(petsc_object.destroy)
             return petsc_object
 
-        matrix = own(_normalised_laplacian(problem))
+        matrix = problem.operator.for_petsc(owned)
         matrix.setOption(PETSc.Mat.Option.SYMMETRIC, True)
         columns = [own(matrix.createVecRight()) for _ in range(count)]
         for vector, column in zip(columns, (start[:, :count] * root[:, None]).T, strict=True):
@@ -86,14 +78,19 @@ def solve(
         eps.setProblemType(SLEPc.EPS.ProblemType.HEP)
         eps.setWhichEigenpairs(SLEPc.EPS.Which.SMALLEST_REAL)
         eps.setConvergenceTest(SLEPc.EPS.Conv.ABS)
-        eps.setTolerances(target, None if steered else max_iter)
+        # A method of the user's choice may have little use for the start, and need many restarts.
+        restarts = max(10 * max_iter, matrix.getSize()[0] // 10)
+        eps.setTolerances(target, restarts if steered else max_iter)
         failure = InputError if steered else ConvergenceError
         blame = "SLEPc refused the -eps_ options" if steered else "SLEPc broke down"
         with failures_as(PETSc, failure, blame):
             eps.setDimensions(count)
+            if matrix.getType() == PETSc.Mat.Type.LRC:  # It has no entries to factorise.
+                eps.getST().getKSP().getPC().setType(PETSc.PC.Type.NONE)
             _set_method(problem.comm, eps, matrix.getSize()[0] >= _ROWS_PER_COLUMN * count, steered)
             # Some methods ignore a deflation space; those of the user's choice find the zeros.
-            deflated = n_null if eps.getType() == SLEPc.EPS.Type.LOBPCG and not steered else 0
+            is_ours = eps.getType() == SLEPc.EPS.Type.LOBPCG and not steered
+            deflated = n_null if is_ours else 0
             if deflated:
                 eps.setDimensions(count - deflated)
                 eps.setDeflationSpace(columns[:deflated])
@@ -111,7 +108,7 @@ def solve(
             eps.getEigenpair(pair, columns[0])
             vectors[i] = columns[0].getArray(readonly=True) / root
             residuals[i] = eps.getErrorEstimate(pair)
-            if not deflated:  # Only our own settings make that estimate the residual itself.
+            if not is_ours:  # Only our own settings make that estimate the residual itself.
                 residuals[i] = eps.computeError(pair, SLEPc.EPS.ErrorType.ABSOLUTE)
-        method, iterations = eps.getType(), eps.getIterationNumber()
+        method, iterations = eps.getType(), max(eps.getIterationNumber(), 0)
         return SlepcPairs(values[order], vectors.T, residuals, method, iterations)
