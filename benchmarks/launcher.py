@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-_WORKER = Path(__file__).with_name("worker.py")
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS")
 # These pin OpenBLAS to an older processor's kernels.
 _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -36,6 +35,8 @@ class Launcher:
     cores: int
     repeats: int
     time_limit: float
+    worker: Path = Path(__file__).with_name("worker.py")
+    """The script that is timed; it gets the job as a JSON argument."""
 
     def _run(self, command: list[str], threads: int, job: dict[str, Any]) -> Result:
         output = self.scratch / "result.npz"
@@ -45,7 +46,7 @@ class Launcher:
         allowed = sorted(os.sched_getaffinity(0))[: self.cores]
         job = {"repeats": self.repeats, **job, "input": str(job["input"]), "output": str(output)}
         with subprocess.Popen(
-            [*command, str(_WORKER), json.dumps(job)],
+            [*command, str(self.worker), json.dumps(job)],
             env=variables,
             stdout=subprocess.DEVNULL,
             preexec_fn=lambda: os.sched_setaffinity(0, allowed),

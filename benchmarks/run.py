@@ -18,6 +18,8 @@ SUITE_FILES = (
     "suites",
     "spectral_suites",
     "modularity_suite",
+    "anomaly_suites",
+    "new_points_suite",
 )
 SUITES = {name: suite for file in SUITE_FILES for name, suite in import_module(file).SUITES.items()}
 

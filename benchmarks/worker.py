@@ -32,7 +32,7 @@ def _forget_peak() -> None:
     Path("/proc/self/clear_refs").write_text("5")
 
 
-def _best_of(repeats: int, run: Callable[[], Any], wait: Callable[[], Any]) -> tuple[Any, float]:
+def best_of(repeats: int, run: Callable[[], Any], wait: Callable[[], Any]) -> tuple[Any, float]:
     times = []
     _forget_peak()
     for _ in range(repeats):
@@ -49,7 +49,7 @@ def _over_seeds(count: int, run: Callable[[int], Any], wait: Callable[[], Any]) 
     """The median time and the largest peak over seeds, and a column of labels for each."""
     columns, times, peaks = [], [], []
     for seed in range(count):
-        labels, seconds = _best_of(1, partial(run, seed), wait)
+        labels, seconds = best_of(1, partial(run, seed), wait)
         columns.append(np.asarray(labels, np.int32))
         times.append(seconds)
         peaks.append(_megabytes("VmHWM"))
@@ -73,7 +73,7 @@ def _estimator(job: Job, world: Any, hpcspec: Any) -> Outcome:
     affinity = "precomputed" if sp.issparse(X) else "nearest_neighbors"
     model = getattr(hpcspec, job["method"])(job["count"], affinity=affinity, **job["options"])
     model.fit(X)
-    _, seconds = _best_of(job["repeats"], lambda: model.fit(X), world.Barrier)
+    _, seconds = best_of(job["repeats"], lambda: model.fit(X), world.Barrier)
     facts = {"seconds": seconds, "megabytes": world.allreduce(_megabytes("VmHWM"))}
     output = hpcspec.gather_rows(getattr(model, "labels_", model.embedding_))
     return {**facts, "report": model.report_}, output
@@ -92,7 +92,7 @@ def _memory(job: Job, world: Any, hpcspec: Any) -> Outcome:
 
 def _read(job: Job, world: Any, hpcspec: Any) -> Outcome:
     read = partial(hpcspec.read, job["input"], **job["options"])
-    _, seconds = _best_of(job["repeats"], read, world.Barrier)
+    _, seconds = best_of(job["repeats"], read, world.Barrier)
     return {"seconds": seconds, "megabytes": world.allreduce(_megabytes("VmHWM"))}, np.empty(0)
 
 
@@ -105,9 +105,7 @@ def _few_labels(job: Job, world: Any, hpcspec: Any) -> Outcome:
         given = np.full(len(classes), np.nan)
         for value in np.unique(classes):
             given[rng.choice(np.flatnonzero(classes == value), job["count"], replace=False)] = value
-        times.append(
-            _best_of(1, partial(model.fit, X, hpcspec.local_rows(given)), world.Barrier)[1]
-        )
+        times.append(best_of(1, partial(model.fit, X, hpcspec.local_rows(given)), world.Barrier)[1])
         right = hpcspec.gather_rows(model.transduction_) == classes
         accuracies.append(right[np.isnan(given)].mean())
     return {"seconds": min(times)}, np.array(accuracies)
@@ -151,7 +149,7 @@ def _run_peer(job: Job) -> Outcome:
         run = partial(method, X, job["count"])
         if not sp.issparse(X):  # Only the neighbour search has anything to compile.
             method(X[:_WARM_UP_ROWS], job["count"])
-    output, seconds = _best_of(job["repeats"], run, lambda: None)
+    output, seconds = best_of(job["repeats"], run, lambda: None)
     facts = {"seconds": seconds, "megabytes": _megabytes("VmHWM")}
     return facts, np.empty(0) if job["method"] == "read" else output
 

@@ -127,7 +127,7 @@ def _on_graph(
         labels = _as_vector(labels, "labels")
     if len(set(comm.allgather((resolution, symmetrise)))) > 1:
         raise InputError("every rank must pass the same resolution and symmetrise")
-    rows, layout = check_rows(comm, W_rows, name="W")
+    rows, layout = check_rows(comm, W_rows, name="W", is_graph=True)
     clusters, problem = _encode(comm, labels), None
     if len(labels) != layout.n_local:
         problem = (

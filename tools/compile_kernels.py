@@ -3,8 +3,10 @@
 import warnings
 
 import numpy as np
+import scipy.sparse as sp
 
 import hpcspec
+from hpcspec.cluster.communities import moves
 
 print("Compiling the kernels", flush=True)
 warnings.simplefilter("ignore", hpcspec.DataWarning)
@@ -12,5 +14,17 @@ rng = np.random.default_rng(0)
 for dtype in (np.float32, np.float64):
     for mixing in (np.eye(2), np.eye(3), rng.random((8, 128))):
         X = (rng.random((3000, len(mixing))) @ mixing).astype(dtype)
-        hpcspec.SpectralClustering(16, neighbor_search="approximate").fit(X)
+        hpcspec.SpectralClustering(16, neighbor_search="approximate").fit(X).predict(X[:50] + 1e-2)
+    text = sp.random(300, 400, 0.03, "csr", dtype, rng)
+    hpcspec.LaplacianEigenmap().fit(text).transform(text[:50])
 hpcspec.LaplacianEigenmap(affinity="precomputed", symmetrise="max").fit(rng.random((500, 500)))
+
+W = sp.random(1000, 1000, 0.005, "lil", random_state=rng)
+W[:12, :12] = 1
+W = sp.csr_array(W + W.T).sign()
+for dtype in (np.float32, np.float64):
+    hpcspec.ModularityClustering(4, affinity="precomputed").fit(W.astype(dtype)).predict(W[:50])
+for interval in (None, (9, 15)):
+    hpcspec.SubgraphAnomalies(interval=interval).fit(W)
+moves._SHARE_FOR_WHOLE_LEDGER = 2  # Reaches the kernels that only many ranks use.
+hpcspec.ModularityClustering(n_neighbors=20).fit(rng.random((15000, 2)))

@@ -99,9 +99,7 @@ def _choice(facts: Facts) -> str:
 
 def _starts(facts: Facts) -> str:
     outcomes = (
-        f"{name} skipped" if "skipped" in one else f"{name} reached {one['modularity']:.4f}"
-        for name, one in facts.items()
-        if name != "chosen"
+        f"{name} reached {one['modularity']:.4f}" for name, one in facts.items() if name != "chosen"
     )
     return f"{', '.join(outcomes)}; kept {facts['chosen']}"
 

@@ -81,13 +81,15 @@ class Estimator(BaseEstimator):
         """The attributes that `fit` has left."""
         return {name: value for name, value in vars(self).items() if name.endswith("_")}
 
-    def _first_look(self, comm: MPI.Intracomm, X: Any) -> tuple[Matrix, RowLayout]:
+    def _first_look(
+        self, comm: MPI.Intracomm, X: Any, is_graph: bool = False
+    ) -> tuple[Matrix, RowLayout]:
         """Forget any earlier fit, check this rank's rows and note their columns. Collective."""
         for name in self._fitted():
             delattr(self, name)
         if names := column_names(comm, X):
             self.feature_names_in_ = np.array(names, object)
-        rows, layout = check_rows(comm, X)
+        rows, layout = check_rows(comm, X, is_graph=is_graph)
         self.n_features_in_ = rows.shape[1]
         return rows, layout
 

@@ -59,7 +59,7 @@ class GraphEstimator(Estimator):
         """This rank's rows, checked and scaled, and their layout. Collective."""
         self._check_graph_options()
         with report.stage("check"):
-            rows, layout = self._first_look(report.comm, X)
+            rows, layout = self._first_look(report.comm, X, self.affinity == "precomputed")
             if self.scale is not None:
                 scaling = fit_scaling(rows, layout, self.scale)
                 self._shift_, self._factor_ = scaling.shift, scaling.factor

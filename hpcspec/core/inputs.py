@@ -96,8 +96,9 @@ def _refuse_copies(comm: MPI.Comm, X: Matrix, name: str) -> None:
 
 
 def check_rows(
-    comm: MPI.Intracomm, X: Any, *, name: str = "X", fitting: bool = True
-) -> tuple[Matrix, RowLayout]:
+    comm: MPI.Intracomm, X: Any, *, name: str = "X", fitting: bool = True,
+    is_graph: bool = False,
+) -> tuple[Matrix, RowLayout]:  # fmt: skip
     """This rank's rows as a finite C-ordered array or canonical CSR, and their layout. Collective.
 
     All ranks come out with one width, one kind (sparse if any rank's is) and one type:
@@ -123,7 +124,7 @@ def check_rows(
     else:
         rows = np.ascontiguousarray(rows, dtype)
     raise_together(comm, first_non_finite(rows, layout.start, name))
-    if fitting:
+    if fitting and not (is_graph and layout.n == widths[0]):  # A graph's shares can be equal.
         _refuse_copies(comm, rows, name)
     return rows, layout
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from mpi4py import MPI
+from sklearn.base import TransformerMixin
 
 from hpcspec.core.graph_estimator import GraphEstimator
 from hpcspec.core.scaling import Scaling
@@ -133,10 +134,14 @@ def _voted(links: Links, labels: np.ndarray) -> np.ndarray:
     return winners.astype(labels.dtype, copy=False)
 
 
-class EmbedsNewRows(TakesNewRows):
+class EmbedsNewRows(TransformerMixin, TakesNewRows, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Gives `transform` to an estimator that leaves `embedding_`."""
 
     embedding_: np.ndarray
+
+    def fit_transform(self, X: Any, y: None = None) -> np.ndarray:
+        """Fit, and return `embedding_`."""
+        return self.fit(X).embedding_
 
     def transform(self, X: Any, *, return_outliers: bool = False) -> Any:
         """Embed this rank's new rows from the coordinates of their fitted neighbours. Collective.

@@ -113,10 +113,6 @@ class LaplacianEigenmap(EmbedsNewRows):
         self.report_ = report.facts
         return self
 
-    def fit_transform(self, X: Any, y: None = None) -> np.ndarray:
-        """Fit, and return `embedding_`."""
-        return self.fit(X).embedding_
-
     def _extended(self, sums: np.ndarray, degrees: np.ndarray) -> np.ndarray:
         """A row of W u = (1 - lambda) D u, solved for the new vertex."""
         divisors = 1 - self.eigenvalues_

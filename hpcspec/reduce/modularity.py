@@ -91,10 +91,6 @@ class ModularityEmbedding(EmbedsNewRows):
         self.report_ = report.facts
         return self
 
-    def fit_transform(self, X: Any, y: None = None) -> np.ndarray:
-        """Fit, and return `embedding_`."""
-        return self.fit(X).embedding_
-
     def _extended(self, sums: np.ndarray, degrees: np.ndarray) -> np.ndarray:
         """A new vertex's row of M u = lambda u, solved; the neighbours' mean if lambda is 0."""
         excess = sums - degrees[:, None] * self._expected_sums_

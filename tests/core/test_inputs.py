@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from hpcspec import InputError, SpectralClustering, gather_rows, local_rows
+from hpcspec import (
+    InputError,
+    ModularityClustering,
+    SpectralClustering,
+    gather_rows,
+    local_rows,
+    metrics,
+)
 from hpcspec.core.inputs import check_rows
 from hpcspec.core.scaling import fit_scaling
 from tests.helpers import lopsided
@@ -71,3 +78,9 @@ def test_standard_scaling(comm, form):
     expected = whole - whole.mean(axis=0) if form is np.asarray else whole
     expected = expected / np.r_[whole.std(axis=0)[:3], 1]
     np.testing.assert_allclose(sp.csr_array(scaled).toarray(), expected, atol=1e-12)
+
+
+def test_a_graph_whose_shares_are_equal_is_no_copy(comm):
+    W = np.tile(1 - np.eye(2), (comm.size, comm.size))
+    model = ModularityClustering(affinity="precomputed").fit(local_rows(W))
+    assert metrics.modularity(local_rows(W), model.labels_) == pytest.approx(model.modularity_)

@@ -15,18 +15,13 @@ from typing import Any
 
 import cases
 import numpy as np
-from launcher import Launcher, Result
+from launcher import Launcher
 from sklearn.metrics import normalized_mutual_info_score
-from worker import Job, Outcome, _best_of
+from suites import Row
+from worker import Job, Outcome, best_of
 
-Row = list[str]
 _SINGLE_ROWS = 200
 _N_CLUSTERS = 10
-
-
-class _OwnLauncher(Launcher):
-    def _run(self, command: list[str], threads: int, job: dict[str, Any]) -> Result:
-        return super()._run([*command, __file__], threads, job)
 
 
 def _split_case(name: str, sources: cases.Sources) -> tuple[np.ndarray, np.ndarray, int]:
@@ -43,7 +38,7 @@ def new_points(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Ro
         "Case", "Fitted, new", "Method", "First batch, seconds", "Speed", "Later batches, seconds",
         "One row, ms", "NMI, fitted", "NMI, new", "Outliers", "Save, seconds", "Load, seconds",
     ]  # fmt: skip
-    own, path = _OwnLauncher(**vars(launcher)), launcher.scratch / "case.npz"
+    own, path = replace(launcher, worker=Path(__file__)), launcher.scratch / "case.npz"
     for name in (name for name in "AC" if name in arguments.cases):
         try:
             X, classes, n = _split_case(name, arguments.sources)
@@ -82,9 +77,9 @@ def _time_predictions(
     firsts = []
     for _ in range(job["repeats"]):
         predict = fresh()
-        firsts.append(_best_of(1, lambda predict=predict: predict(new), wait)[1])
-    output, later = _best_of(job["repeats"], lambda: predict(new), wait)
-    _, in_a_loop = _best_of(1, lambda: [predict(row) for row in singles], wait)
+        firsts.append(best_of(1, lambda predict=predict: predict(new), wait)[1])
+    output, later = best_of(job["repeats"], lambda: predict(new), wait)
+    _, in_a_loop = best_of(1, lambda: [predict(row) for row in singles], wait)
     return {"seconds": min(firsts), "later": later, "single": in_a_loop / len(singles)}, output
 
 
@@ -106,8 +101,8 @@ def _ours(job: Job, X: np.ndarray, new: np.ndarray) -> Outcome | None:
         job, fresh, hpcspec.local_rows(new), singles, world.Barrier
     )
     facts["outliers"] = world.allreduce(int(is_outlier.sum()))
-    facts["save"] = _best_of(job["repeats"], lambda: hpcspec.save(model, path), world.Barrier)[1]
-    facts["load"] = _best_of(job["repeats"], lambda: hpcspec.load(path), world.Barrier)[1]
+    facts["save"] = best_of(job["repeats"], lambda: hpcspec.save(model, path), world.Barrier)[1]
+    facts["load"] = best_of(job["repeats"], lambda: hpcspec.load(path), world.Barrier)[1]
     output = np.concatenate([hpcspec.gather_rows(part) for part in (model.labels_, labels)])
     return (facts, output) if world.rank == 0 else None
 

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import shlex
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import cases
@@ -19,7 +19,7 @@ import numpy as np
 import scipy.sparse as sp
 from launcher import Launcher
 from scipy.sparse.linalg import LinearOperator, eigsh
-from worker import Job, Outcome, _best_of
+from worker import Job, Outcome, best_of
 
 Generator = np.random.Generator
 Row = list[str]
@@ -87,11 +87,11 @@ def _searches(job: Job) -> Outcome | None:
 
     import hpcspec
 
-    model, rows = hpcspec.SubgraphAnomalies(interval=job["interval"]), []
-    for seed in job["seeds"]:
-        W, members = graph(job["input"], seed, job["clique"])
+    model, rows = hpcspec.SubgraphAnomalies(interval=job["options"]["interval"]), []
+    for seed in job["options"]["seeds"]:
+        W, members = graph(job["input"], seed, job["count"])
         fit = partial(model.fit, hpcspec.local_rows(W))
-        seconds = _best_of(1, fit, MPI.COMM_WORLD.Barrier)[1]
+        seconds = best_of(1, fit, MPI.COMM_WORLD.Barrier)[1]
         found = set(model.subgraphs_[0]["members"]) if model.subgraphs_ else set()
         jaccard = len(found & members) / max(len(found | members), 1)
         rows.append([jaccard, len(model.subgraphs_), seconds])
@@ -104,16 +104,18 @@ def _scipy_eigenvectors(job: Job) -> Outcome:
     shares = degrees / degrees.sum()
     M = LinearOperator(W.shape, lambda x: W @ x - degrees * (shares @ x), dtype=np.float64)
     solve = partial(eigsh, M, job["count"], which="LA", tol=1e-8)
-    (_, vectors), seconds = _best_of(job["repeats"], solve, lambda: None)
+    (_, vectors), seconds = best_of(job["repeats"], solve, lambda: None)
     return {"seconds": seconds}, vectors
 
 
 def _searched(
     launcher: Launcher, background: str, seeds: range, clique: int, interval: Any = None
 ) -> np.ndarray:
-    mpirun = [*shlex.split(os.environ.get("MPIEXEC", "mpirun")), "-n", str(launcher.cores)]
-    job = {"input": background, "seeds": list(seeds), "clique": clique, "interval": interval}
-    return launcher._run([*mpirun, sys.executable, __file__], 1, job).output
+    own, options = (
+        replace(launcher, worker=Path(__file__)),
+        {"seeds": list(seeds), "interval": interval},
+    )
+    return own.ours("search", Path(background), clique, launcher.cores, **options).output
 
 
 def anomalies(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
@@ -147,8 +149,7 @@ def modularity_embedding(arguments: argparse.Namespace, launcher: Launcher) -> I
         cases.save(path, graph(name, arguments.seed, 0)[0], np.zeros(_VERTICES))
         for count in _PAIRS:
             ours = launcher.ours("ModularityEmbedding", path, count, launcher.cores)
-            job = {"input": path, "count": count}
-            peer = launcher._run([sys.executable, __file__], launcher.cores, job)
+            peer = replace(launcher, worker=Path(__file__)).peer("eigsh", path, count)
             overlaps = ours.output.T @ peer.output
             yield [
                 name,
@@ -160,7 +161,9 @@ def modularity_embedding(arguments: argparse.Namespace, launcher: Launcher) -> I
             ]
 
 
+SUITES = {suite.__name__: suite for suite in (anomalies, modularity_embedding)}
+
 if __name__ == "__main__":
     job = json.loads(sys.argv[-1])
-    if result := (_searches if "seeds" in job else _scipy_eigenvectors)(job):
+    if result := (_searches if job["method"] == "search" else _scipy_eigenvectors)(job):
         np.savez(job["output"], facts=json.dumps(result[0]), output=result[1])
