@@ -7,6 +7,9 @@ from mpi4py import MPI
 
 import hpcspec
 from hpcspec import InputError, SubgraphAnomalies
+from hpcspec.cluster.subgraphs.proposals import proposals
+from hpcspec.graph.precomputed import given_graph
+from hpcspec.parallel.rows import RowLayout
 from tests import graphs
 from tests.helpers import lopsided
 
@@ -75,6 +78,17 @@ def test_equal_subgraphs_are_told_apart_and_ranked_as_on_one_rank():
     assert (
         members(capped) == members(model)[:2] and "max_subgraphs=2" in capped.report_["warnings"][0]
     )
+
+
+def test_hubs_of_higher_leverage_do_not_lead_every_proposal_astray(comm):
+    hubs, clique, rng = np.arange(40), np.arange(40, 52), np.random.default_rng(0)
+    W = graphs.random_graph(N).toarray()
+    W[:52, :40] = rng.random((52, 40)) < np.repeat([0.4, 0.1], [40, 12])[:, None]
+    W[np.ix_(clique, clique)] = 1 - np.eye(12)
+    rows = hpcspec.local_rows(sp.csr_array(np.tril(W, -1) + np.tril(W, -1).T))
+    graph = given_graph(rows, RowLayout.of(comm, rows.shape[0]), None)
+    proposed = proposals(graph, np.r_[hubs, clique], 0.25, 200, 20)
+    assert any(np.isin(clique, found).all() and len(found) < 15 for found in proposed)
 
 
 def test_identical_components_tie_alike_on_any_ranks():

@@ -55,7 +55,9 @@ def _grow(
             best, best_key = -1, -(1 << 62)
             for place in range(size, reached):
                 vertex = frontier[place]
-                key = ((links[vertex] - int(shares[vertex] * volume + 0.5)) << 32) - vertex
+                # Ties by leverage can all lead to a community's hubs, so odd paths shun degree.
+                tie = (p % 2 * int(degrees[vertex]) << 20) + vertex
+                key = ((links[vertex] - int(shares[vertex] * volume + 0.5)) << 44) - tie
                 if key > best_key:
                     best, best_key = place, key
             if best < 0:
