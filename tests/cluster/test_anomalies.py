@@ -84,6 +84,7 @@ def test_hubs_of_higher_leverage_do_not_lead_every_proposal_astray(comm):
     hubs, clique, rng = np.arange(40), np.arange(40, 52), np.random.default_rng(0)
     W = graphs.random_graph(N).toarray()
     W[:52, :40] = rng.random((52, 40)) < np.repeat([0.4, 0.1], [40, 12])[:, None]
+    W[52:, :40] = rng.random((N - 52, 40)) < 0.01
     W[np.ix_(clique, clique)] = 1 - np.eye(12)
     rows = hpcspec.local_rows(sp.csr_array(np.tril(W, -1) + np.tril(W, -1).T))
     graph = given_graph(rows, RowLayout.of(comm, rows.shape[0]), None)
