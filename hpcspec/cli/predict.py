@@ -39,13 +39,23 @@ def _fitted_columns(model: Any) -> Columns | None:
     return Columns(names, len(names), list(range(len(names)))) if names else None
 
 
+def _read_edges(job: Job, options: dict[str, Any], fitted: dict[str, Any]) -> None:
+    """Read an edge list as the fitted one was read, unless the options say otherwise."""
+    as_fitted = {name: fitted.get(name) for name in ("symmetrise", "edge_weight")}
+    job.read({**as_fitted, **options, "graph": True})
+    had, has = ("weight_column" in facts for facts in (fitted, job.facts["input"]))
+    if "edge_weight" in fitted and "edge_weight" not in options and had != has:
+        job.report.warn(
+            f"{job.source} has {'' if has else 'no '}weights, unlike the fitted edge list"
+        )
+
+
 def _read(job: Job, model: Any) -> None:
     options = dict(job.request.read_options)
     if model.affinity != "precomputed":
         job.read(options, _fitted_columns(model))
     elif job.source.format == "text":
-        rule = model.report_.get("input", {}).get("symmetrise")
-        job.read({"symmetrise": rule, **options, "graph": True})
+        _read_edges(job, options, model.report_.get("input", {}))
     else:  # A matrix of affinities to the fitted vertices need not be square.
         job.read({**options, "graph": False})
     width, wanted = job.facts["input"].get("features"), model.n_features_in_

@@ -109,7 +109,8 @@ def _quality(facts: Facts) -> str:
 
 
 def _clusters(facts: Facts) -> str:
-    return f"{len(facts['sizes']):,} of sizes {_some(facts['sizes'])}\n{_quality(facts)}"
+    origin = f", merged from {facts['merged_from']}" if "merged_from" in facts else ""
+    return f"{len(facts['sizes']):,} of sizes {_some(facts['sizes'])}{origin}\n{_quality(facts)}"
 
 
 def _sweep(partitions: list[Facts]) -> str:

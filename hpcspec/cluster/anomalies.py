@@ -23,6 +23,7 @@ from hpcspec.parallel.report import Report
 _TOP_EIGENVECTORS = 10
 # The least share of a subgraph's indicator vector that an interval must hold to report it.
 _IN_INTERVAL = 0.1
+_FEW_NEAR_MISSES = 2
 
 
 def _checked_interval(interval: Any) -> tuple[float, float]:
@@ -61,6 +62,20 @@ def _described(graph: Adjacency, volume: float, part: Part, core: Core) -> dict[
         "score": core.score,
         "eigenvalue": float(eigenvalue),
     }
+
+
+def _warn_of_near_misses(cores: list[Core], limits: Limits, report: Report) -> None:
+    """Keep "none found" from passing for an all-clear when one or two sets do stand out."""
+    if not 0 < len(cores) <= _FEW_NEAR_MISSES:
+        return
+    size, density = len(cores[0].members), cores[0].density
+    remedies = [f"max_size={size}"] * (size > limits.max_size)
+    remedies += [f"min_density={math.floor(density * 90) / 100:g}"] * (density < 0.5)
+    if remedies:
+        report.warn(
+            f"a set of {size:,} vertices with density {density:.2f} stands out, but is too large "
+            f"or loose to be listed; give {' and '.join(remedies)} to see it"
+        )
 
 
 class SubgraphAnomalies(GraphEstimator):
@@ -152,13 +167,17 @@ class SubgraphAnomalies(GraphEstimator):
     def _cores(
         self, graph: Adjacency, part: Part, limits: Limits, seed: int, report: Report
     ) -> list[Core]:
-        cores = []
+        cores: list[Core] = []
+        surprising: list[Core] = []
         for level in weight_levels(graph, seed):
             with report.stage("sketch"):
                 deeper = deeper_parts(level, seed) if self.interval is None else []
             with report.stage("subgraphs"):
                 leverages = [each.leverages() for each in (part, *deeper)]
-                cores += level_cores(level, leverages, limits, seed)
+                passing, others = level_cores(level, leverages, limits, seed)
+                cores, surprising = cores + passing, surprising + others
+        if not cores:
+            _warn_of_near_misses(disjoint(surprising), limits, report)
         if self.interval is not None:
             cores = [c for c in cores if _shares(graph, part, c.members).sum() >= _IN_INTERVAL]
         cores = disjoint(cores)

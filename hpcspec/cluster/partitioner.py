@@ -25,6 +25,7 @@ from hpcspec.linalg.certify import Eigenpairs
 from hpcspec.linalg.eigensolver import estimate_eigenvalues, lowest_eigenpairs
 from hpcspec.linalg.subspace import FAINT_ROW
 from hpcspec.linalg.tall import fix_signs, spread, unit_rows
+from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 
@@ -166,9 +167,10 @@ class Partitioner:
         with self.report.stage("labels"):
             labels, quality = self._completed(component, k, k)
         rows = (component[:, None] == np.arange(k)).astype(np.float32)
-        is_even = not self.is_network or self.n_major([k]) >= k
+        volumes = reduced(self.layout.comm, np.bincount(component, core.degrees, k) * 1.0)
+        evenness = float(k**2 / (volumes.sum() / volumes).sum()) if volumes.all() else 0.0
         facts = {"solver": "components", "converged": True}
-        return Partition(k, k, labels, quality, float(is_even), rows, core.ids, np.zeros(k), facts)
+        return Partition(k, k, labels, quality, evenness, rows, core.ids, np.zeros(k), facts)
 
     def _of_pairs(
         self, core: Adjacency, n_kept: int, tau: np.ndarray | None, pairs: Eigenpairs, k: int
@@ -177,8 +179,9 @@ class Partitioner:
         with self.report.stage("labels"):
             mass = core.degrees if tau is None else core.degrees + tau
             squares = np.einsum("ij,ij->i", vectors, vectors)
-            leverage = mass * squares
-            typical = comm.allreduce(leverage.sum()) / comm.allreduce(mass.sum())
+            leverage = mass / comm.allreduce(mass.sum()) * squares
+            typical = comm.allreduce(leverage.sum())
+            leverage /= typical  # Whatever the unit of weight, it then fits in float32.
             rows = unit_rows(vectors) if settings.unit_rows else vectors / typical**0.5
             reached = _mend_faint_rows(core, rows, squares >= FAINT_ROW**2 * typical)
             found = np.full(len(rows), -1)

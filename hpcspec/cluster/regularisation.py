@@ -39,6 +39,15 @@ class Attempt:
     def spread(self) -> float:
         return min(partition.spread for partition in self.partitions)
 
+    def facts(self) -> dict[str, float | None]:
+        k = self.partitions[-1].n_clusters
+        return {
+            "tau": self.share,
+            "n_clusters": k,
+            "modularity": self.modularity,
+            "spread": self.spread,
+        }
+
     @property
     def settles_count(self) -> bool:
         """Whether a larger tau need not choose again."""
@@ -79,7 +88,8 @@ def attempt(
         return _at_choice(partitioner, earlier.choice, share, least_spread)
     choice = partitioner.choose(share, least_spread)
     made = _at_choice(partitioner, choice, share, least_spread)
-    if share and choice.is_clear and made.spread < _LOPSIDED and not choice.gaps.edge_of_noise():
+    is_doubtful = share and choice.is_clear and not choice.gaps.edge_of_noise()
+    if is_doubtful and partitioner.is_network and made.spread < _WELL_SPREAD:
         # That gap only sets a few tight groups apart from the rest of a network.
         return _at_choice(partitioner, Choice.by_modularity(choice.gaps), share, least_spread)
     return made
@@ -135,9 +145,9 @@ def best_attempt(
         try:
             new = attempt(partitioner, counts, share, 0.0 if share else _HOPELESS_SPREAD, new)
         except Localised:
-            tried.append({"tau": share, "modularity": None, "spread": None})
+            tried.append({"tau": share, "n_clusters": None, "modularity": None, "spread": None})
             continue
-        tried.append({"tau": share, "modularity": new.modularity, "spread": new.spread})
+        tried.append(new.facts())
         if best is None or _displaces(partitioner, new, best):
             best = new
         if new.spread >= _WELL_SPREAD or new.modularity < best.modularity - 2 * _MODULARITY_TIE:
@@ -146,7 +156,7 @@ def best_attempt(
     if tried[0]["modularity"] is None and best.spread < _LOPSIDED:
         # Regularising has not helped, so the textbook solve is worth finishing after all.
         textbook = attempt(partitioner, counts, 0.0)
-        tried[0].update(modularity=textbook.modularity, spread=textbook.spread)
+        tried[0] = textbook.facts()
         best = best if _displaces(partitioner, best, textbook) else textbook
     if counts:
         best = _freed(partitioner, best)

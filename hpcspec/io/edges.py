@@ -260,6 +260,7 @@ def read_edge_list(comm: MPI.Intracomm, source: Source, options: ReadOptions) ->
             raise undecided(first.body.path, first.sample[0])
     layout = RowLayout.of(comm, len(edges.ids))
     graph = graph_from_edges(layout, edges.ends[0], edges.ends[1], edges.weights, options)
+    graph.facts["edge_weight"] = options.edge_weight
     if weight is not None:
         graph.facts["weight_column"] = first.name(weight)
     return replace(graph, ids=edges.ids, warnings=warnings)

@@ -104,6 +104,19 @@ def test_new_vertices_come_from_an_edge_list(run, comm):
     assert "is among the model's" in run("predict m.h5 strangers.txt -o new.csv")[2]
 
 
+def test_new_edges_are_weighed_as_the_fitted_ones_were(run, comm):
+    if comm.rank == 0:
+        triangles = [(0, 1), (1, 2), (0, 2), (3, 4), (4, 5), (3, 5), (2, 3)]
+        np.savetxt("old.txt", [(*edge, 2) for edge in triangles], "%d")
+        np.savetxt("more.txt", [(9, 0, 1), (9, 1, 1), (9, 5, 50)], "%d")
+        np.savetxt("plain.txt", [(9, 0), (9, 1), (9, 5)], "%d")
+    for flag, label in (("--edge-weight none", "0"), ("", "1")):
+        assert run(f"cluster old.txt --graph -k 2 {flag} -o m.h5")[0] == 0
+        assert run("predict m.h5 more.txt -o new.csv")[0] == 0
+        assert column("label") == [label]
+    assert "has no weights, unlike" in run("predict m.h5 plain.txt -o new.csv")[2]
+
+
 def test_what_cannot_be_predicted_is_one_line(run):
     for line in ("cluster -k 3 -o bare.h5", "embed --keep-model -o map.h5", "graph -o graph.h5"):
         assert run(f"{line} blobs.csv")[0] == 0

@@ -92,6 +92,21 @@ def test_hubs_of_higher_leverage_do_not_lead_every_proposal_astray(comm):
     assert any(np.isin(clique, found).all() and len(found) < 15 for found in proposed)
 
 
+@pytest.mark.parametrize("size", [150, 195])
+def test_a_clique_with_most_of_the_edges_is_found(size):
+    W, cliques = planted(graphs.random_graph(600), [size])
+    assert members(fit(W)) == cliques
+
+
+@pytest.mark.parametrize("size, density, option", [(230, 1, "max_size"), (90, 0.4, "min_density")])
+def test_a_lone_set_beyond_the_limits_is_not_passed_over_in_silence(size, density, option):
+    W, groups = planted(graphs.random_graph(N), [size], density)
+    model = fit(W)
+    assert not model.subgraphs_
+    value = json.loads(model.report_["warnings"][0].partition(f"{option}=")[2].split()[0])
+    assert members(fit(W, **{option: value})) == groups
+
+
 def test_identical_components_tie_alike_on_any_ranks():
     W = sp.block_diag([graphs.path(900), *[graphs.clique(9)] * 12, sp.csr_array((7, 7))])
     assert members(fit(W)) == np.arange(900, 1008).reshape(12, 9).tolist()

@@ -53,6 +53,15 @@ def test_a_clear_count_is_found_with_its_evidence(name):
     np.testing.assert_array_equal(labels, cluster(X, k, split=lopsided)[1])
 
 
+@pytest.mark.parametrize("count, size", [(3, 60), (20, 15)])
+def test_islands_do_not_hide_the_mainlands_communities(count, size):
+    W, y = graphs.heavy_tailed_blocks(2000, 4, degree=12)
+    islands = [graphs.block_model([size], degree=4, seed=seed)[0] for seed in range(count)]
+    linked = np.flatnonzero(W.sum(axis=1))
+    labels = cluster(sp.csr_array(sp.block_diag([W, *islands])), None)[1]
+    assert ari(y[linked], labels[linked]) > 0.85
+
+
 def test_the_estimates_are_close_upper_bounds():
     W, _ = graphs.block_model([300] * 4, degree=20)
     values = np.array(cluster(W, None)[0].report_["choice"]["eigenvalues"])

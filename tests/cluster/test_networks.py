@@ -81,7 +81,9 @@ def test_hubs_and_leaves(sigma):
     assert nmi(y[linked], labels[linked]) > 0.6
     assert ari(alone(W, 5), labels) > 0.995
     assert model.report_["regularisation"]["tried"][0]["tau"] > 0
-    assert ari(cluster(W * 1e-150, 5)[1], labels) > 0.995
+    for unit in (1e-200, 1e200):
+        with np.errstate(over="raise"):
+            assert ari(cluster(W * unit, 5)[1], labels) > 0.995
 
 
 def test_a_sound_textbook_solve_is_kept():

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 from hpcspec.cluster.subgraphs.surprise import local_surprise, surprise
 from hpcspec.linalg.adjacency import Adjacency
@@ -16,16 +17,18 @@ from hpcspec.parallel.random import row_hashes
 
 SMALLEST = 4
 # Each part of the spectrum names one vertex in so many, within these limits.
-_ONE_IN, _FEWEST, _MOST = 20, 500, 5000
+_ONE_IN, _FEWEST, _MOST = 20, 1500, 5000
 _SEEDS = 5000
-# A path ends once it mostly runs where this many went before, as they all do among hubs.
-_WORN = 16
+# A path ends once it mostly runs where this many went before, as they all do among hubs,
+# unless it is all but a clique.
+_WORN, _NEAR_CLIQUE = 16, 0.9
 # Leverages are compared in steps of this ratio, so that rounding decides nothing.
 _STEPS_PER_OCTAVE, _NO_LEVERAGE = 8, 1e-6
 # Growth ends where the best next vertex has under this share of a member's links.
 _COHESION = 0.3
 _TIGHT = 0.7
 _HOPELESS = -5
+_LARGEST_CORE, _MOST_COMPARED = 2000, 200
 
 
 @kernel
@@ -55,8 +58,14 @@ def _grow(
             best, best_key = -1, -(1 << 62)
             for place in range(size, reached):
                 vertex = frontier[place]
-                # Ties by leverage can all lead to a community's hubs, so odd paths shun degree.
-                tie = (p % 2 * int(degrees[vertex]) << 20) + vertex
+                # Ties by leverage can all lead into a community and to its hubs. So odd paths set
+                # out along the edge in most triangles, and go on by the lowest degree.
+                doubt = p % 2 * int(degrees[vertex])
+                if p % 2 and size == 1 and reached <= _MOST_COMPARED:
+                    doubt = reached
+                    for e in range(indptr[vertex], indptr[vertex + 1]):
+                        doubt -= links[columns[e]] > 0
+                tie = (doubt << 20) + vertex
                 key = ((links[vertex] - int(shares[vertex] * volume + 0.5)) << 44) - tie
                 if key > best_key:
                     best, best_key = place, key
@@ -64,7 +73,8 @@ def _grow(
                 break
             gain = gains[p, size] = links[frontier[best]]
             is_thin = 2 * (edges + gain) < least_density * size * (size + 1)
-            if is_thin or gain * size < 2 * _COHESION * edges or 2 * worn > size + SMALLEST:
+            is_worn = 2 * worn > size + SMALLEST and gain < _NEAR_CLIQUE * size
+            if is_thin or is_worn or gain * size < 2 * _COHESION * edges:
                 break
             frontier[size], frontier[best] = frontier[best], frontier[size]
             paths[p, size] = frontier[size]
@@ -110,11 +120,25 @@ def _induced(graph: Adjacency, vertices: np.ndarray) -> tuple[sp.csr_array, np.n
     return csr_from_parts(ones, ends, indptr, len(vertices))[order], degrees[order]
 
 
-def _core(edges: sp.csr_array, alive: np.ndarray) -> np.ndarray:
-    """Narrow a mask to the vertices with enough neighbours in it to be in a subgraph."""
-    while (weak := alive & (edges @ alive.astype(np.int32) < SMALLEST - 1)).any():
-        alive &= ~weak
+def _core(edges: sp.csr_array, alive: np.ndarray, least: int = SMALLEST - 1) -> np.ndarray:
+    """The part of a mask in which every vertex has at least so many neighbours."""
+    while (weak := alive & (edges @ alive.astype(np.int32) < least)).any():
+        alive = alive & ~weak
     return alive
+
+
+def _innermost_core(edges: sp.csr_array) -> np.ndarray:
+    """The vertices of the highest k-core, or of its first component."""
+    members = np.arange(edges.shape[0])
+    least, most = 0, int(np.diff(edges.indptr).max(initial=0))
+    while least < most:
+        middle = (least + most + 1) // 2
+        inner = np.flatnonzero(_core(edges, np.ones(len(members), bool), middle))
+        if len(inner):
+            least, members, edges = middle, members[inner], edges[inner][:, inner]
+        else:
+            most = middle - 1
+    return members[connected_components(edges, directed=False)[1] == 0]
 
 
 def _best_prefixes(
@@ -156,13 +180,15 @@ def _distinct(sets: list[np.ndarray], n_vertices: int, limit: int) -> list[np.nd
 def proposals(
     graph: Adjacency, vertices: np.ndarray, min_density: float, max_size: int, limit: int
 ) -> list[np.ndarray]:
-    """Up to `limit` dense sets among `vertices`, as global positions, likeliest first. Collective.
+    """About `limit` dense sets among `vertices`, as global positions, likeliest first. Collective.
 
     Only the pattern of the edges counts.
     """
     comm, n = graph.layout.comm, graph.layout.n
     volume = comm.allreduce(len(graph.weights))
     edges, degrees = _induced(graph, vertices)
+    # A set that holds much of the graph's volume looks like hubs, and no path finds it.
+    innermost = np.sort(vertices[_innermost_core(edges)])
     # Hubs that chance alone would join to each other lead every path astray; they may join later.
     core = np.flatnonzero(_core(edges, degrees <= max(volume**0.5, 4 * volume / n, max_size)))
     edges, degrees, vertices = edges[core][:, core], degrees[core], vertices[core]
@@ -175,4 +201,5 @@ def proposals(
     best = _best_prefixes(n, volume, paths, gains, degrees, min_density)
     picks = best[np.argsort(-best[:, 0], kind="stable"), 1:].astype(int)
     sets = _distinct([paths[path, :size] for path, size in picks], len(core), limit)
-    return [np.sort(vertices[members]) for members in sets]
+    found = [np.sort(vertices[members]) for members in sets]
+    return [*found, innermost] if SMALLEST <= len(innermost) <= _LARGEST_CORE else found

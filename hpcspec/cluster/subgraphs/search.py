@@ -98,8 +98,11 @@ def _is_host(core: Core, others: list[Core]) -> bool:
 
 def level_cores(
     level: Adjacency, leverages: list[np.ndarray], limits: Limits, seed: int
-) -> list[Core]:
-    """The subgraphs of an unweighted graph that pass the limits; they may overlap. Collective."""
+) -> tuple[list[Core], list[Core]]:
+    """An unweighted graph's subgraphs, and the sets that pass the threshold alone. Collective.
+
+    They may overlap.
+    """
     least = limits.min_density or _LOOSEST
     vertices, background = candidates(level, leverages, seed), Background(level, seed)
     finder = CoreFinder(level, background)
@@ -108,9 +111,9 @@ def level_cores(
         finder.settle(members, 2 * limits.max_size)
         for members in proposals(level, vertices, least, limits.max_size, limit)
     )
-    cores = [core for core in settled if core and core.score >= limits.threshold]
+    cores = surprising = [core for core in settled if core and core.score >= limits.threshold]
     if limits.min_density is None:
         cores = _without_communities(cores, background)
     largest = min(limits.max_size, 2 * background.n // 3)
     cores = [core for core in cores if core.density >= least and len(core.members) <= largest]
-    return [core for core in cores if not _is_host(core, cores)]
+    return [core for core in cores if not _is_host(core, cores)], surprising
