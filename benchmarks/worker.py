@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -125,6 +126,7 @@ def _run_hpcspec(job: Job) -> Outcome | None:
 
     import hpcspec
 
+    warnings.simplefilter("ignore", hpcspec.DataWarning)
     tasks = {
         "communities": _communities,
         "few labels": _few_labels,

@@ -17,7 +17,7 @@ from hpcspec.linalg.block_stage import Localised
 from hpcspec.parallel.exchange import reduced
 
 _SHARES = (0.0, 0.2, 1.0, 4.0)
-_WELL_SPREAD, _LOPSIDED, _HOPELESS_SPREAD = 0.5, 0.25, 0.02
+_WELL_SPREAD, _LOPSIDED, _FAIR_SPREAD, _HOPELESS_SPREAD = 0.5, 0.25, 0.1, 0.02
 _MODULARITY_TIE = 0.005
 _SMALL_GRAPH, _LEAST_GROUP = 2000, 5
 _HUB_VARIATION, _LEAF_SHARE = 0.75, 0.02
@@ -30,6 +30,8 @@ class Attempt:
     share: float
     partitions: list[Partition]
     choice: Choice | None
+    beat_a_spread_one: bool = False
+    """Whether spreading the eigenvectors is known not to help."""
 
     @property
     def modularity(self) -> float:
@@ -150,7 +152,9 @@ def best_attempt(
         tried.append(new.facts())
         if best is None or _displaces(partitioner, new, best):
             best = new
-        if new.spread >= _WELL_SPREAD or new.modularity < best.modularity - 2 * _MODULARITY_TIE:
+        # Past the mean degree, only eigenvectors that are still badly gathered can gain.
+        is_enough = new.spread >= (_WELL_SPREAD if share < 1 else _FAIR_SPREAD)
+        if is_enough or new.modularity < best.modularity - 2 * _MODULARITY_TIE:
             break
     assert best is not None
     if tried[0]["modularity"] is None and best.spread < _LOPSIDED:
@@ -158,7 +162,9 @@ def best_attempt(
         textbook = attempt(partitioner, counts, 0.0)
         tried[0] = textbook.facts()
         best = best if _displaces(partitioner, best, textbook) else textbook
-    if counts:
+    if new and new.spread >= _LOPSIDED:
+        best = replace(best, beat_a_spread_one=True)
+    elif counts:
         best = _freed(partitioner, best)
     if best.spread >= _WELL_SPREAD:
         return best, "the least tried that spreads the eigenvectors over the graph", tried

@@ -154,7 +154,8 @@ class SpectralClustering(ClusterMixin, LabelsNewRows, EmbedsNewRows):
             report.facts["sweep"] = [{"n_clusters": k, **results[k][1]} for k in counts]
         else:
             self.labels_, report.facts["clusters"] = results[last.n_clusters]
-        if counts and not last.merged_from and partitioner.is_captured(last):
+        is_settled = last.merged_from or best.beat_a_spread_one
+        if counts and not is_settled and partitioner.is_captured(last):
             remedy = (
                 "ModularityClustering" if self.regularisation == "auto" else "regularisation=auto"
             )
