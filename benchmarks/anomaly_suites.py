@@ -145,11 +145,13 @@ def anomalies(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row
 def modularity_embedding(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
     yield ["Graph", "Pairs", "hpcspec, seconds", "SciPy `eigsh`", "Speed", "Largest angle's sine"]
     path = launcher.scratch / "case.npz"
+    # SciPy is up to three times as fast at this in our environment as in the peers'.
+    own = replace(launcher, worker=Path(__file__), peer_python=sys.executable)
     for name in _EMBEDDED:
         cases.save(path, graph(name, arguments.seed, 0)[0], np.zeros(_VERTICES))
         for count in _PAIRS:
             ours = launcher.ours("ModularityEmbedding", path, count, launcher.cores)
-            peer = replace(launcher, worker=Path(__file__)).peer("eigsh", path, count)
+            peer = own.peer("eigsh", path, count)
             overlaps = ours.output.T @ peer.output
             yield [
                 name,

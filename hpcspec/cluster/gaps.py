@@ -119,7 +119,10 @@ def choose_count(
 
     There are `n` of them in all, and the first `least` are known to be 0.
     """
-    limit = min(most or max(MOST_CLUSTERS, least), max(n // 2, least, 2))
+    limit = min(most or MOST_CLUSTERS, max(n // 2, 2))
+    if least > limit:
+        reason = "the most allowed, as there are more components"
+        return Choice(Gaps(np.zeros(limit + 1), limit, noise), [limit], reason, False)
     for reach in [r for r in _REACHES if least < r < limit] + [limit]:
         gaps = Gaps(estimate(min(reach + _FOLLOWING, n)), reach, noise)
         if count := gaps.edge_of_noise():

@@ -25,6 +25,7 @@ from hpcspec.linalg.certify import Eigenpairs
 from hpcspec.linalg.eigensolver import estimate_eigenvalues, lowest_eigenpairs
 from hpcspec.linalg.subspace import FAINT_ROW
 from hpcspec.linalg.tall import fix_signs, spread, unit_rows
+from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
@@ -104,6 +105,8 @@ class Partitioner:
         """The number of clusters in the major components."""
         n_kept, most = self.n_major(None), self.settings.max_clusters
         core, component, tau = self._core(n_kept, share)
+        if core.layout.n < 3:
+            raise InputError("a single edge is too little to choose from; give n_clusters")
         estimate = partial(
             estimate_eigenvalues, core, component, tau=tau, seed=self.settings.seed,
             least_spread=least_spread,

@@ -82,10 +82,8 @@ class SpectralClustering(ClusterMixin, LabelsNewRows, EmbedsNewRows):
         X, layout = self._checked_input(X, report)
         if counts and max(counts) > layout.n:
             raise InputError(f"n_clusters={max(counts)} is more than the {layout.n} samples")
-        if counts is None and layout.n < 3:
-            raise InputError(f"{layout.n} samples are too few to choose from; give n_clusters")
         graph = self._graph(X, layout, seed, report)
-        listed = max(counts) if counts else self.max_clusters or MOST_CLUSTERS
+        listed = max(counts) if counts else (self.max_clusters or MOST_CLUSTERS) + 1
         components = self._components(graph, listed, report)
         features = None if self.affinity == "precomputed" else X
         partitioner = Partitioner(graph, components, features, layout, settings, report)

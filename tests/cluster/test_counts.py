@@ -76,6 +76,20 @@ def test_the_search_goes_on_along_a_plateau_unless_it_is_capped():
     assert capped.n_clusters_ <= 15 and "no clear gap" in capped.report_["warnings"][0]
 
 
+@pytest.mark.parametrize("most, count, chosen", [(5, 30, 5), (5, 5, 5), (None, 500, 420)])
+def test_components_count_up_to_the_limit(most, count, chosen):
+    model, labels = cluster(
+        sp.csr_array(sp.block_diag([graphs.cycle(4)] * count)), None, max_clusters=most
+    )
+    assert model.n_clusters_ == len(set(labels)) == chosen
+    assert bool(model.report_["warnings"]) == (count > chosen)
+
+
+def test_a_single_edge_gives_no_choice():
+    with pytest.raises(InputError, match="single edge"):
+        cluster(graphs.symmetric([0], [1], 5), None)
+
+
 def test_no_structure_is_called_a_guess():
     model, _ = cluster(graphs.block_model([700])[0], None)
     assert not model.report_["choice"]["clear"]
