@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits, make_circles
 from sklearn.metrics import adjusted_rand_score as ari
 from sklearn.metrics import normalized_mutual_info_score as nmi
 
-from hpcspec import InputError, SpectralClustering, gather_rows, local_rows
+from hpcspec import ConvergenceError, InputError, SpectralClustering, gather_rows, local_rows
 from tests import graphs
 from tests.cluster.fits import alone, cluster
 from tests.helpers import lopsided
@@ -113,6 +113,14 @@ def test_all_solvers_agree_on_singular_laplacians(distance):
         options = {"n_neighbors": 5, "random_state": seed}
         labels = [cluster(X, 3, eigen_solver=s, **options)[1] for s in ("auto", "slepc")]
         assert ari(*labels) == 1 and ari(y, labels[0]) > 0.9
+
+
+def test_a_thin_curve_is_cut_into_arcs_or_the_solve_says_how_far_it_got():
+    t = np.linspace(0, 30, 20_000)
+    X = np.column_stack([t, np.sin(t)])
+    assert np.count_nonzero(np.diff(cluster(X, 4, n_neighbors=5)[1])) == 3
+    with pytest.raises(ConvergenceError, match=r"converged 0 of 3 eigenpairs.*residuals of up to"):
+        cluster(X, 4, n_neighbors=5, eigen_solver="slepc", max_iter=2)
 
 
 def test_twelve_points_are_solved_densely():
