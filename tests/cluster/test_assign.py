@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import sklearn.cluster
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from mpi4py import MPI
 from sklearn.datasets import load_digits
@@ -19,7 +19,6 @@ pytestmark = [pytest.mark.mpi, pytest.mark.filterwarnings("ignore::hpcspec.DataW
 METHODS = ["kmeans", "cluster_qr", "discretize"]
 
 
-@settings(max_examples=20, derandomize=True, deadline=None)
 @given(st.integers(1, 300), st.integers(1, 9), st.integers(0, 1000))
 def test_pivots_are_lapacks(n, width, seed):
     rng = np.random.default_rng(seed)

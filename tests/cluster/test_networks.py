@@ -142,7 +142,7 @@ def test_more_clusters_than_vertices_with_an_edge(regularisation):
     assert "found 3 clusters, not 4" in model.report_["warnings"][-1]
 
 
-@settings(max_examples=15, derandomize=True, deadline=None)
+@settings(max_examples=15)
 @given(st.integers(2, 60), st.integers(0, 1000))
 def test_the_nearest_source_is_as_near_as_any(n, seed):
     rng = np.random.default_rng(seed)
@@ -152,7 +152,7 @@ def test_the_nearest_source_is_as_near_as_any(n, seed):
     def nearest(comm):
         rows = local_rows(W, comm)
         graph = given_graph(rows, RowLayout.of(comm, rows.shape[0]), None)
-        return gather_rows(nearest_source(graph, local_rows(is_source, comm)), comm)
+        return gather_rows(nearest_source(graph, is_source[graph.ids]), comm)
 
     source, hops = nearest(MPI.COMM_WORLD), dijkstra(W, unweighted=True)
     np.testing.assert_array_equal(
