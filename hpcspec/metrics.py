@@ -117,13 +117,13 @@ def _on_graph(
     # Imported here, so that the other scores load neither the compiler nor the estimators' layer.
     from hpcspec.core.inputs import check_rows
     from hpcspec.core.options import check_choice, check_positive
-    from hpcspec.graph.precomputed import given_graph
+    from hpcspec.graph.precomputed import SYMMETRISE_RULES, given_graph
     from hpcspec.graph.quality import partition_quality
 
     comm = enter(comm)
     with together(comm):
         resolution = check_positive("resolution", resolution)
-        check_choice("symmetrise", symmetrise, (None, "max", "mean", "sum"))
+        check_choice("symmetrise", symmetrise, SYMMETRISE_RULES)
         labels = _as_vector(labels, "labels")
     if len(set(comm.allgather((resolution, symmetrise)))) > 1:
         raise InputError("every rank must pass the same resolution and symmetrise")

@@ -15,6 +15,7 @@ from hpcspec.cluster.subgraphs.search import Limits, disjoint, level_cores, weig
 from hpcspec.cluster.subgraphs.spectrum import Part, deeper_parts, interval_part, top_part
 from hpcspec.core.graph_estimator import GraphEstimator
 from hpcspec.core.options import check_choice, check_count, check_positive
+from hpcspec.graph.precomputed import SYMMETRISE_RULES
 from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import all_rows, reduced
@@ -116,7 +117,7 @@ class SubgraphAnomalies(GraphEstimator):
         self._store_options(locals())
 
     def _check_graph_options(self) -> None:
-        check_choice("symmetrise", self.symmetrise, (None, "max", "mean", "sum"))
+        check_choice("symmetrise", self.symmetrise, SYMMETRISE_RULES)
 
     def _checked_limits(self) -> Limits:
         if self.n_eigenvectors is not None:

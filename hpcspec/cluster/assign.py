@@ -7,17 +7,12 @@ from mpi4py import MPI
 
 from hpcspec.linalg.kmeans import cluster_totals, kmeans, nearest_centres
 from hpcspec.linalg.pivots import pivot_rows
+from hpcspec.linalg.procrustes import polar
 from hpcspec.linalg.tall import row_chunks, unit_rows
 from hpcspec.parallel.exchange import reduced
 
 METHODS = ("kmeans", "cluster_qr", "discretize")
 _ROTATIONS = 30
-
-
-def _nearest_axes(directions: np.ndarray) -> np.ndarray:
-    """The orthonormal rows that are closest to the given ones."""
-    left, _, right = np.linalg.svd(directions, full_matrices=False)
-    return left @ right
 
 
 def _by_largest_coordinate(rows: np.ndarray, axes: np.ndarray) -> np.ndarray:
@@ -35,7 +30,7 @@ def _discretised(comm: MPI.Intracomm, rows: np.ndarray, axes: np.ndarray) -> np.
     for _ in range(_ROTATIONS):
         sums = reduced(comm, cluster_totals(rows, ones, labels, len(axes)))[:, :-1]
         # An axis without rows stays where it is, not where rounding would send it.
-        axes = _nearest_axes(sums + 1e-3 * axes)
+        axes = polar(sums + 1e-3 * axes)
         earlier, labels = labels, nearest_centres(rows, axes.astype(rows.dtype))
         if not comm.allreduce(int((labels != earlier).sum())):
             break
@@ -53,7 +48,7 @@ def assign_labels(
     if method == "kmeans":
         return kmeans(comm, rows, ids, leverage, rows.shape[1], seed)
     emphasis = np.sqrt(leverage) if are_unit else np.ones(len(rows))
-    axes = _nearest_axes(pivot_rows(comm, rows, emphasis, ids, seed))
+    axes = polar(pivot_rows(comm, rows, emphasis, ids, seed))
     if method == "cluster_qr":
         return _by_largest_coordinate(rows, axes)
     return _discretised(comm, rows if are_unit else unit_rows(rows), axes)

@@ -15,7 +15,7 @@ from hpcspec.core.scaling import fit_scaling
 from hpcspec.graph.components import Components
 from hpcspec.graph.neighbors import Neighbours, find_neighbours
 from hpcspec.graph.neighbors.recall import USUAL_RECALL
-from hpcspec.graph.precomputed import given_graph
+from hpcspec.graph.precomputed import SYMMETRISE_RULES, given_graph
 from hpcspec.graph.weights import neighbour_graph
 from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.linalg.assemble import assemble
@@ -45,7 +45,7 @@ class GraphEstimator(Estimator):
         check_choice("neighbor_search", self.neighbor_search, ("auto", "exact", "approximate"))
         if self.recall is not None:
             check_positive("recall", self.recall, maximum=1)
-        check_choice("symmetrise", self.symmetrise, (None, "max", "mean", "sum"))
+        check_choice("symmetrise", self.symmetrise, SYMMETRISE_RULES)
         if self.symmetrise is not None and self.affinity != "precomputed":
             raise InputError("symmetrise applies only with affinity='precomputed'")
         if self.gamma is not None:

@@ -15,6 +15,7 @@ from hpcspec.parallel.rows import RowLayout
 
 _ROUNDING = 1e-6
 _ROW_COST_IN_EDGES = 8
+SYMMETRISE_RULES = (None, "max", "mean", "sum")
 
 
 @kernel

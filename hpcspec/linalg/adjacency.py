@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -60,6 +60,11 @@ class Adjacency:
         matrix = self._local_matrix()
         matrix.data = self.weights / np.repeat(self.degrees, np.diff(self.indptr)) * self.weights
         return matrix @ self.halo.extend(vector)
+
+    def scaled(self, factors: np.ndarray) -> Adjacency:
+        """The graph with each weight times the `factors` of both its ends. Collective."""
+        ends = np.repeat(factors, np.diff(self.indptr)) * self.halo.extend(factors)[self.columns]
+        return replace(self, weights=self.weights * ends)
 
     def rows(self, names: np.ndarray | None = None) -> sp.csr_array:
         """CSR rows with global columns, or with vertex i's column called names[i]. Collective."""

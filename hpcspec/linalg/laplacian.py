@@ -147,11 +147,9 @@ class Laplacian:
 
     def for_petsc(self, owned: ExitStack) -> Any:
         """M^1/2 A M^-1/2 = I - M^-1/2 W M^-1/2 as a matrix that `owned` destroys. Collective."""
-        graph, factors = self.graph, self.mass**-0.5
-        rows = graph.rows()
-        ends = np.repeat(factors, np.diff(graph.indptr)) * graph.halo.extend(factors)[graph.columns]
-        rows.data = -rows.data * ends
-        matrix = petsc_matrix(with_unit_diagonal(rows, graph.layout), graph.layout)
+        layout, rows = self.graph.layout, self.graph.scaled(self.mass**-0.5).rows()
+        rows.data = -rows.data
+        matrix = petsc_matrix(with_unit_diagonal(rows, layout), layout)
         owned.callback(matrix.destroy)
         return matrix
 

@@ -36,7 +36,7 @@ class Procrustes:
 
 
 def polar(P: np.ndarray) -> np.ndarray:
-    """The matrix with orthonormal columns that is nearest to P."""
+    """The matrix with orthonormal columns, or rows if P is wide, that is nearest to P."""
     left, _, right = np.linalg.svd(P, full_matrices=False)
     return left @ right
 

@@ -7,7 +7,7 @@ subgraph of s vertices has about 1 / s on each, and a large community far less.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -52,9 +52,7 @@ def top_part(graph: Adjacency, count: int, seed: int, report: Report) -> Part:
 def _with_hubs_damped(graph: Adjacency) -> Adjacency:
     """Weights divided by sqrt((d_i + tau)(d_j + tau)), which leaves a hub no large eigenvalue."""
     tau = graph.layout.comm.allreduce(graph.degrees.sum()) / graph.layout.n
-    factors = (graph.degrees + tau) ** -0.5
-    ends = np.repeat(factors, np.diff(graph.indptr)) * graph.halo.extend(factors)[graph.columns]
-    return replace(graph, weights=graph.weights * ends)
+    return graph.scaled((graph.degrees + tau) ** -0.5)
 
 
 def deeper_parts(graph: Adjacency, seed: int) -> list[Part]:
