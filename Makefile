@@ -1,21 +1,24 @@
+# For MPICH, in .env-mpich/: make test MPI=mpich
 # For a site's own stack: make test PYTHON=python3 MPIEXEC=mpirun
-PYTHON = $(CURDIR)/.env/bin/python
-MPIEXEC = "$(CURDIR)/.env/bin/mpirun"
-ENV = $(if $(filter file,$(origin PYTHON)),.env/.ready)
+MPI = openmpi
+ENV_DIR = $(patsubst %-openmpi,%,.env-$(MPI))
+PYTHON = $(CURDIR)/$(ENV_DIR)/bin/python
+MPIEXEC = "$(CURDIR)/$(ENV_DIR)/bin/mpirun"
+ENV = $(if $(filter file,$(origin PYTHON)),$(ENV_DIR)/.ready)
 LOCAL = MPIEXEC='$(MPIEXEC)' tools/local-mpi.sh
 RANKS = 2 3 4
 PYTEST = -m pytest --with-mpi -q --color=no
 
 .PHONY: env demo test test-cluster lint bench
 
-env: .env/.ready
+env: $(ENV_DIR)/.ready
 
-.env/.ready: environment.yml setup.cfg
+$(ENV_DIR)/.ready: environment.yml setup.cfg
 	python3 -m venv .boot
 	.boot/bin/python -m pip install --quiet py-rattler==0.30.0 pyyaml
-	.boot/bin/python tools/bootstrap.py environment.yml .env
-	.env/bin/python -m pip install --quiet --root-user-action=ignore --no-deps --no-build-isolation -e .
-	tools/local-mpi.sh .env/bin/python tools/compile_kernels.py
+	.boot/bin/python tools/bootstrap.py environment.yml $(ENV_DIR) $(MPI)
+	$(ENV_DIR)/bin/python -m pip install --quiet --root-user-action=ignore --no-deps --no-build-isolation -e .
+	tools/local-mpi.sh $(ENV_DIR)/bin/python tools/compile_kernels.py
 	touch $@
 
 demo: $(ENV)
