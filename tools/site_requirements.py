@@ -20,6 +20,8 @@ def requirements(extras: list[str]) -> list[str]:
     for extra in extras:
         wanted += setup["options.extras_require"][extra].split()
     missing = [line for line in wanted if not line.startswith(BUILT_FOR_THE_SITES_MPI)]
+    if numpy.__version__.startswith("1."):
+        missing.append("pyarrow<26")  # Later ones need NumPy 2, but do not tell pip.
     return [f"numpy=={numpy.__version__}", *missing]
 
 
