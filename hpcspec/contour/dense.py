@@ -57,7 +57,11 @@ class _Tridiagonal:
     def values(self, with_vectors: bool) -> np.ndarray:
         if not with_vectors:
             return la.eigvalsh_tridiagonal(*self._bands, lapack_driver="sterf")
-        values, self._vectors = la.eigh_tridiagonal(*self._bands, lapack_driver="stevd")
+        if hasattr(lapack, "dstevd"):
+            values, self._vectors = la.eigh_tridiagonal(*self._bands, lapack_driver="stevd")
+        else:  # Before SciPy 1.16, only the slower band solver divides and conquers.
+            diagonal, below = self._bands
+            values, self._vectors = la.eig_banded([diagonal, np.append(below, 0)], lower=True)
         return values
 
     def _own_vectors(self, first: int, count: int) -> np.ndarray:
