@@ -14,6 +14,7 @@ from mpi4py import MPI
 
 from hpcspec.parallel.errors import InputError, raise_together
 from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.threads import limit_new_pools
 
 
 def load_petsc(comm: MPI.Comm) -> tuple[Any, Any]:
@@ -28,6 +29,8 @@ def load_petsc(comm: MPI.Comm) -> tuple[Any, Any]:
     from petsc4py import PETSc
     from slepc4py import SLEPc
 
+    if not started:
+        limit_new_pools()  # A site's PETSc may have another BLAS or OpenMP than NumPy's.
     if np.dtype(PETSc.ScalarType) != np.float64:
         raise InputError(
             f"this PETSc computes in {np.dtype(PETSc.ScalarType)}; "

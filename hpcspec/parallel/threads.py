@@ -25,6 +25,7 @@ _THREAD_VARIABLES = (
 )
 # A subcommunicator cannot see the job's other ranks on this host, but launchers say how many.
 _RANKS_ON_HOST_VARIABLES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+_most_threads: int | None = None
 
 
 @lru_cache(maxsize=1)
@@ -53,11 +54,18 @@ def cores_per_rank(comm: MPI.Intracomm) -> int:
 
 def limit_threads(cores: int) -> None:
     """Lower every thread pool to `cores`, unless the user has set a thread variable."""
-    if any(os.environ.get(name) for name in _THREAD_VARIABLES):
+    global _most_threads
+    _most_threads = cores
+    limit_new_pools()
+
+
+def limit_new_pools() -> None:
+    """Renew the limit, if there is one, after loading a library that may bring its own pool."""
+    if _most_threads is None or any(os.environ.get(name) for name in _THREAD_VARIABLES):
         return
     for pool in _pools().lib_controllers:
-        if pool.num_threads > cores:
-            pool.set_num_threads(cores)
+        if pool.num_threads > _most_threads:
+            pool.set_num_threads(_most_threads)
 
 
 def thread_count() -> int:
