@@ -1,5 +1,6 @@
 """MPI-parallel spectral data analysis on PETSc and SLEPc."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -47,12 +48,22 @@ _EXPORTS = {
 __all__ = sorted(_EXPORTS)
 
 
+def _imported(module: str) -> Any:
+    try:
+        return import_module(module)
+    except BaseException:
+        # The import may have started MPI, and may be failing on this rank alone.
+        if "mpi4py" in sys.modules:
+            import_module("hpcspec.parallel.aborting").abort_on_failure()
+        raise
+
+
 def __getattr__(name: str) -> Any:
     if name in ("collab", "datasets", "metrics", "plot"):
-        return import_module(f"hpcspec.{name}")
+        return _imported(f"hpcspec.{name}")
     if name not in _EXPORTS:
         raise AttributeError(f"module 'hpcspec' has no attribute {name!r}")
-    return getattr(import_module(_EXPORTS[name]), name)
+    return getattr(_imported(_EXPORTS[name]), name)
 
 
 def __dir__() -> list[str]:

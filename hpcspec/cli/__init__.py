@@ -6,6 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
+from hpcspec import _imported
 from hpcspec.cli.arguments import UsageError
 from hpcspec.cli.launcher import launched_ranks
 from hpcspec.cli.parser import parse
@@ -22,13 +23,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if launched_ranks() == 1:
             print(f"hpcspec: error: {error}", file=sys.stderr)
             return 2
-        from hpcspec.cli.session import fail
-
-        return fail(error, 2)
+        return _imported("hpcspec.cli.session").fail(error, 2)
     if isinstance(request, Namespace) and request.command == "doctor":
         from hpcspec.cli import doctor  # It must work where MPI does not.
 
         return doctor.run(request)
-    from hpcspec.cli.session import run
-
-    return run(request)
+    return _imported("hpcspec.cli.session").run(request)

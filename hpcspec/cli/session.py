@@ -16,34 +16,18 @@ from hpcspec.cli.parser import Request
 from hpcspec.cli.progress import showing_progress
 from hpcspec.cli.start_up import load_command
 from hpcspec.cli.stream_signal import STOPPED_STATUS, Stopped
-from hpcspec.parallel.errors import (
-    ConvergenceError,
-    DataWarning,
-    InputError,
-    abort_on_uncaught_exception,
-)
-
-_PATIENCE_SECONDS = 5.0
-
-
-def _all_ranks_arrive() -> bool:
-    meeting, deadline = MPI.COMM_WORLD.Ibarrier(), time.monotonic() + _PATIENCE_SECONDS
-    while not meeting.Test():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.001)
-    return True
+from hpcspec.parallel.aborting import PATIENCE_SECONDS, abort, abort_on_failure, all_ranks_arrive
+from hpcspec.parallel.errors import ConvergenceError, DataWarning, InputError
 
 
 def fail(error: object, status: int, kind: str = "error") -> int:
     """Report once an error that every rank should have, and return `status`."""
     world = MPI.COMM_WORLD
-    if not _all_ranks_arrive():
-        say(kind, error)
-        world.Abort(status)
+    if not all_ranks_arrive():
+        abort(status, lambda: say(kind, error))
     is_copy = launch_problem(world.size) is not None and not is_first_launched()
     if is_copy:
-        time.sleep(_PATIENCE_SECONDS)  # A launcher may kill the first copy when another fails.
+        time.sleep(PATIENCE_SECONDS)  # A launcher may kill the first copy when another fails.
     elif world.rank == 0:
         say(kind, error)
     world.Barrier()
@@ -60,7 +44,7 @@ def _pass_to_petsc(options: dict[str, str | None]) -> None:
 
 def guarded(work: Callable[[], object], quiet: bool) -> int:
     """Do a command's `work` and return the exit status. Unforeseen exceptions abort the job."""
-    abort_on_uncaught_exception()
+    abort_on_failure()
     if problem := launch_problem(MPI.COMM_WORLD.size):
         return fail(problem, 2)
     speaks = MPI.COMM_WORLD.rank == 0 and not quiet

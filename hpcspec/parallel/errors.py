@@ -1,11 +1,9 @@
-"""Failing together: bad input raises on every rank, anything else ends the whole job."""
+"""Failing together: bad input raises on every rank. Anything else is left to `aborting`."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import TracebackType
 
 from mpi4py import MPI
 
@@ -45,25 +43,3 @@ def together(comm: MPI.Comm) -> Iterator[None]:
     except InputError as error:
         problem, kind = str(error), type(error)
     raise_together(comm, problem, kind)
-
-
-class _AbortingHook:
-    def __init__(self) -> None:
-        self.previous = sys.excepthook
-
-    def __call__(
-        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
-    ) -> None:
-        try:
-            self.previous(kind, error, trace)
-            sys.stdout.flush()
-            sys.stderr.flush()
-        finally:
-            if not MPI.Is_finalized():
-                MPI.COMM_WORLD.Abort(2 if issubclass(kind, InputError) else 1)
-
-
-def abort_on_uncaught_exception() -> None:
-    """Chain a `sys.excepthook` that ends the job, as the other ranks would wait for ever."""
-    if MPI.COMM_WORLD.size > 1 and not isinstance(sys.excepthook, _AbortingHook):
-        sys.excepthook = _AbortingHook()

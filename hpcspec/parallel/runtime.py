@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mpi4py import MPI
 
-from hpcspec.parallel.errors import abort_on_uncaught_exception
+from hpcspec.parallel.aborting import abort_on_failure, keep_a_channel
 from hpcspec.parallel.threads import cores_per_rank, limit_threads
 
 _PRIVATE_COPY = MPI.Comm.Create_keyval(delete_fn=lambda _comm, _key, copy: copy.Free())
@@ -15,16 +15,17 @@ def enter(comm: MPI.Intracomm | None) -> MPI.Intracomm:
     """Return our private copy of `comm` (None is the world). Collective.
 
     The copy keeps our messages apart from the caller's, and is freed with the original.
-    Entering also installs the aborting exception hook and limits the thread pools.
+    Entering also makes a failure end the whole job, and limits the thread pools.
     """
     if comm is None:
         comm = MPI.COMM_WORLD
     if not isinstance(comm, MPI.Intracomm):
         raise TypeError(f"comm must be an mpi4py communicator or None, not {type(comm).__name__}")
-    abort_on_uncaught_exception()
+    abort_on_failure()
     private = comm if comm.Get_attr(_CORES) else comm.Get_attr(_PRIVATE_COPY)
     if private is None:
         private = comm.Dup()
+        keep_a_channel(private)
         private.Set_attr(_CORES, cores_per_rank(private))
         comm.Set_attr(_PRIVATE_COPY, private)
     assert isinstance(private, MPI.Intracomm)
