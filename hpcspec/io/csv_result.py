@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -36,7 +37,8 @@ def _text(path: Path, columns: dict[str, np.ndarray], with_header: bool) -> memo
 
 
 def _append(temporary: Path, *texts: bytes | memoryview) -> None:
-    with open(temporary, "ab") as file:
+    with open(temporary, "r+b") as file:  # Unlike "ab", this never starts a lost file anew.
+        file.seek(0, os.SEEK_END)
         file.writelines(texts)
 
 

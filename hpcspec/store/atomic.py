@@ -6,10 +6,11 @@ import os
 import re
 import secrets
 import shutil
+import subprocess
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from mpi4py import MPI
@@ -20,6 +21,8 @@ SECRET_FORMATS = ("hpcspec-study-key", "hpcspec-private")
 """Files that only their owner may read, and that no other output may replace."""
 _ABANDONED_SECONDS = 3600
 _HEAD_BYTES = 8192
+# Its input ends with our process, however that ends. Launchers warn with signals before they kill.
+_SWEEPER = 'trap "" HUP INT TERM USR1 USR2; read _; rm -f -- "$0"'
 
 
 @contextmanager
@@ -64,14 +67,42 @@ def _remove_abandoned(path: Path) -> None:
                     file.unlink()
 
 
-def create_temporary(comm: MPI.Comm, path: Path, is_secret: bool = False) -> Path:
-    """A new, empty file beside `path`, where a rename is atomic. Collective."""
+@contextmanager
+def _swept_if_killed(file: Path) -> Iterator[None]:
+    """Keep a shell waiting that removes `file` if this process dies in the body."""
+    with ExitStack() as waiting:
+        with suppress(OSError):  # Without one, the file is left to the next run.
+            sweeper = subprocess.Popen(
+                ["/bin/sh", "-c", _SWEEPER, file],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Launchers kill a rank's whole process group.
+            )
+            waiting.enter_context(sweeper)
+            waiting.callback(sweeper.kill)
+        yield
+
+
+@contextmanager
+def temporary_file(comm: MPI.Comm, path: Path, is_secret: bool = False) -> Iterator[Path]:
+    """A new, empty file beside `path`, where a rename is atomic. Collective.
+
+    The first rank removes it on leaving, and so does any rank that fails.
+    """
     owner = f"{_host()}-{os.getpid()}"
     temporary = comm.bcast(Path(f"{_stem(path)}-{owner}-{secrets.token_hex(4)}.part"))
-    with together(comm), writing(path):
-        if comm.rank == 0:
-            temporary.touch(0o600 if is_secret else 0o666, exist_ok=False)
-    return temporary
+    with ExitStack() as owned:
+        with together(comm), writing(path):
+            if comm.rank == 0:
+                owned.enter_context(_swept_if_killed(temporary))
+                temporary.touch(0o600 if is_secret else 0o666, exist_ok=False)
+                owned.callback(temporary.unlink, missing_ok=True)
+        try:
+            yield temporary
+        except BaseException:
+            temporary.unlink(missing_ok=True)
+            raise
 
 
 def _holds_secret(path: Path) -> bool:
@@ -104,20 +135,15 @@ def check_writable(
         if comm.rank == 0:
             _check_target(path, inputs, may_replace_secret)
             _remove_abandoned(path)
-    probe = create_temporary(comm, path)
-    try:
+    with temporary_file(comm, path) as probe:
         unseen = f"cannot write {path}: rank {comm.rank} does not see that folder; use a shared one"
         raise_together(comm, None if probe.exists() else unseen)
-    finally:
-        if comm.rank == 0:
-            probe.unlink()
 
 
 @contextmanager
 def replacing(comm: MPI.Comm, path: Path, is_secret: bool = False) -> Iterator[Path]:
     """Yield an empty file that becomes `path` once every rank has finished the body. Collective."""
-    temporary = create_temporary(comm, path, is_secret)
-    try:
+    with temporary_file(comm, path, is_secret) as temporary:
         yield temporary
         comm.Barrier()
         with together(comm), writing(path):
@@ -127,9 +153,6 @@ def replacing(comm: MPI.Comm, path: Path, is_secret: bool = False) -> Iterator[P
                 if path.exists() and not is_secret:
                     shutil.copymode(path, temporary)
                 temporary.replace(os.path.realpath(path))
-    except BaseException:
-        temporary.unlink(missing_ok=True)  # By any rank, as it may be failing alone.
-        raise
 
 
 def in_turn(comm: MPI.Comm, path: Path, write: Callable[[], None]) -> None:

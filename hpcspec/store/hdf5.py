@@ -17,10 +17,10 @@ from hpcspec.parallel.errors import together
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.store.atomic import in_turn, replacing, writing
 from hpcspec.store.checksum import CHECKSUM, checksum, checksum_of_rows
+from hpcspec.store.compressed import compressed_chunks, compressed_storage
 from hpcspec.store.sheltered import sheltered
 
 CSR_PARTS = ("data", "indices", "indptr")
-_CHUNK_BYTES = 1 << 20
 
 
 def has_parallel_hdf5() -> bool:
@@ -62,14 +62,9 @@ def _as_arrays(comm: MPI.Intracomm, name: str, rows: Matrix) -> dict[str, np.nda
 def create_rows(file: h5py.File, name: str, rows: np.ndarray, n: int, compress: bool) -> None:
     shape = (n, *rows.shape[1:])
     if compress and all(shape):
-        per_chunk = max(_CHUNK_BYTES // (rows.itemsize * int(np.prod(shape[1:]))), 1)
-        storage = {
-            "chunks": (min(per_chunk, n), *shape[1:]),
-            "compression": "gzip",
-            "shuffle": True,
-        }
-    else:
-        storage = {"fill_time": "never"} if h5py.version.version_tuple >= (3, 12) else {}
+        file.create_dataset(name, shape, rows.dtype, **compressed_storage(rows, n))
+        return
+    storage = {"fill_time": "never"} if h5py.version.version_tuple >= (3, 12) else {}
     # Parallel HDF5 needs the space to be laid out before ranks write to it.
     plan = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     plan.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
@@ -127,6 +122,7 @@ def write_hdf5(
     checksums = {name: checksum_of_rows(comm, part) for name, part in rows.items()}
     layouts = {name: RowLayout.of(comm, len(part)) for name, part in rows.items()}
     filled = [name for name, part in rows.items() if layouts[name].n and all(part.shape[1:])]
+    chunks = {name: compressed_chunks(rows[name], layouts[name]) for name in filled if compress}
 
     def lay_out(temporary: Path) -> None:
         with sheltered(temporary, "w") as file:
@@ -150,9 +146,14 @@ def write_hdf5(
         def write_alone() -> None:
             with sheltered(temporary, "r+") as file:
                 for name in filled:
-                    file[name][layouts[name].start : layouts[name].stop] = rows[name]
+                    dataset = file[name]
+                    if compress:
+                        for place, chunk in chunks[name].items():
+                            dataset.id.write_direct_chunk(place, chunk)
+                    else:
+                        dataset[layouts[name].start : layouts[name].stop] = rows[name]
 
-        if comm.size == 1 or not has_parallel_hdf5():
+        if compress or comm.size == 1 or not has_parallel_hdf5():
             in_turn(comm, path, write_alone)
         else:
             # Not a `with` block: closing is collective, so a rank that fails alone would hang.

@@ -45,7 +45,8 @@ def sheltered(path: Path, mode: str) -> Iterator[h5py.File]:
         try:
             with h5py.File(stream, mode) as file:
                 yield file
-        except OSError as error:  # As when the library reads back what was never written.
-            raise stream.failure or error from None
+        except Exception:  # As when the library reads back what was never written.
+            if not stream.failure:
+                raise
         if stream.failure:
             raise stream.failure

@@ -8,7 +8,7 @@ import pytest
 
 from hpcspec import InputError, __version__, local_rows, read
 from hpcspec.store import hdf5
-from hpcspec.store.atomic import check_writable, create_temporary, in_turn, replacing
+from hpcspec.store.atomic import check_writable, in_turn, replacing, temporary_file
 from hpcspec.store.result import Model, Result, write_result
 from tests.helpers import launch, lopsided
 
@@ -107,7 +107,9 @@ def test_one_rank_failing_inside_the_write_ends_the_job(tmp_path):
 
 def test_what_a_killed_writer_left_is_removed_but_not_a_living_writers_file(comm, tmp_path):
     path = tmp_path / "out.h5"
-    living = create_temporary(comm, path)
+    with temporary_file(comm, path) as living:
+        pass
+    living.touch()
     with subprocess.Popen(["true"]) as ended:
         pass
     stem, host, _, token = living.name.rsplit("-", 3)

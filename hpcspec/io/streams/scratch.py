@@ -25,7 +25,7 @@ from hpcspec.io.streams.rows import (
 from hpcspec.parallel.errors import together
 from hpcspec.parallel.exchange import offsets_of
 from hpcspec.parallel.rows import Matrix, RowLayout
-from hpcspec.store.atomic import create_temporary, writing
+from hpcspec.store.atomic import temporary_file, writing
 
 _STRIPE_BYTES = 1 << 24
 
@@ -47,8 +47,7 @@ class Scratch(ExitStack):
 
     def shared_file(self) -> tuple[Path, int]:
         """An empty file that is open on every rank. Collective."""
-        path = create_temporary(self.comm, self.beside)
-        self.callback(path.unlink, missing_ok=True)
+        path = self.enter_context(temporary_file(self.comm, self.beside))
         with together(self.comm):
             descriptor = self.descriptor(path, os.O_RDWR)
         # Without a name it goes even if the run is killed, but NFS would cut other hosts off.
