@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ from mpi4py import MPI
 
 from hpcspec.linalg.petsc import failures_as, load_petsc
 from hpcspec.linalg.subspace import Problem
-from hpcspec.parallel.errors import ConvergenceError, InputError
+from hpcspec.parallel.errors import ConvergenceError, InputError, releasing
 
 # SLEPc's LOBPCG needs five rows for each column of its block.
 _ROWS_PER_COLUMN = 5
@@ -61,7 +60,7 @@ def solve(
     """
     PETSc, SLEPc = load_petsc(problem.comm)
     count, n_null, root = problem.count, problem.n_null, np.sqrt(problem.mass)
-    with ExitStack() as owned:
+    with releasing(problem.comm) as owned:
 
         def own(petsc_object: Any) -> Any:
             owned.callback(petsc_object.destroy)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from mpi4py import MPI
 
@@ -43,3 +43,15 @@ def together(comm: MPI.Comm) -> Iterator[None]:
     except InputError as error:
         problem, kind = str(error), type(error)
     raise_together(comm, problem, kind)
+
+
+@contextmanager
+def releasing(comm: MPI.Comm) -> Iterator[ExitStack]:
+    """A stack for collective clean-ups. A rank that may be failing alone would hang in them."""
+    with ExitStack() as owned:
+        try:
+            yield owned
+        except BaseException as error:
+            if comm.size > 1 and not isinstance(error, InputError | ConvergenceError):
+                owned.pop_all()
+            raise
