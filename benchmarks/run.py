@@ -12,6 +12,7 @@ from pathlib import Path
 import cases
 from launcher import Launcher
 from networks import NETWORKS
+from sweep.suites import add_arguments
 
 # Each of these modules maps its suites' names to their functions, in SUITES.
 SUITE_FILES = (
@@ -30,6 +31,7 @@ SUITE_FILES = (
     "reading_suite",
     "collab_suites",
     "start_up_suite",
+    "sweep.suites",
 )
 SUITES = {name: suite for file in SUITE_FILES for name, suite in import_module(file).SUITES.items()}
 
@@ -50,6 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--all-peers", action="store_true", help="also run the slow peers, once each")
     add("--time-limit", type=float, default=300, help="seconds for one contender")
     add("--peer-python", required=True, help="the Python of the peers' environment")
+    add_arguments(parser)
     arguments = parser.parse_args()
     arguments.sources = cases.Sources(arguments.fashion, arguments.data, arguments.seed)
     return arguments
