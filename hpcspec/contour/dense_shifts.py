@@ -30,9 +30,13 @@ class DenseShifts:
         self.A, self.B, self.layout = A, B, layout
         # Symmetric pivoting does not spread over ranks, so counting needs room on the first.
         self.has_inertia = layout.comm.size == 1 or 12 * layout.n**2 < memory
+        self.factorisations = 0
+        """Those made for `solve`."""
+        self._last: dict[complex, Callable[[np.ndarray], np.ndarray]] = {}
 
     def close(self) -> None:
-        """Nothing is held between solves."""
+        """Free the last point's factors."""
+        self._last.clear()
 
     def group_bytes(self) -> float:
         """What the ranks of a group hold between them during a complex solve."""
@@ -54,5 +58,12 @@ class DenseShifts:
         return DenseFactor(self._shifted(shift), self.layout, overwrite=True).solve
 
     def solve(self, z: complex, Y: np.ndarray) -> np.ndarray:
-        """This rank's rows of P in (zB - A) P = Y, from its rows of the real Y."""
-        return self.inverse(z)(-Y)
+        """This rank's rows of P in (zB - A) P = Y, from its rows of the real Y.
+
+        The factors are kept, so that a group with one point never makes them again.
+        """
+        if z not in self._last:
+            self.close()
+            self._last[z] = self.inverse(z)
+            self.factorisations += 1
+        return self._last[z](-Y)

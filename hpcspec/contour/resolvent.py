@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from hpcspec.contour.petsc_system import Budget
 from hpcspec.contour.quadrature import Quadrature
 from hpcspec.contour.sparse_shifts import SparseShifts, can_factorise_together
 from hpcspec.linalg.petsc import load_petsc
-from hpcspec.parallel.errors import ConvergenceError, InputError
+from hpcspec.parallel.errors import ConvergenceError, InputError, releasing
 from hpcspec.parallel.grid import GridShape, ProcessGrid
 from hpcspec.parallel.memory import memory_per_rank
 from hpcspec.parallel.report import activities
@@ -43,7 +43,7 @@ class Resolvent:
         """The number of eigenvalues below each shift that has been counted."""
         self._points: set[int] = set()
         self._probes: set[int] = set()
-        self._factorisations = self._solves = 0
+        self._solves = self._inertias = 0
 
     def group_pencil(self) -> Pencil:
         """The pencil as this rank's group holds it. Collective over that group."""
@@ -68,6 +68,7 @@ class Resolvent:
         if unknown := sorted(set(shifts.tolist()) - self.counts.keys()):
             with self.failing_together():
                 own = {s: self.shifts.count_below(s) for s in unknown[grid.group :: grid.n_groups]}
+            self._inertias += len(own)
             for counts in grid.across.allgather(own):
                 self.counts.update(counts)
             if isinstance(self.shifts, SparseShifts):  # Groups that had no turn learn of the fill.
@@ -80,31 +81,42 @@ class Resolvent:
 
     def _integrate(
         self, nodes: np.ndarray, weights: np.ndarray, Y: np.ndarray, points: range,
-        poles: np.ndarray | None = None,
+        poles: np.ndarray | None = None, first: int | None = None,
     ) -> np.ndarray:  # fmt: skip
         """Re sum_j weights[j, k] (z_j B - A)^-1 Y over the `points`, shape (rows, columns, k).
 
-        With `poles`, column c of the j-th term is also divided by z_j - poles[c].
+        With `poles`, column c of the j-th term is also divided by z_j - poles[c]. If the columns
+        are probes, they are numbered from `first`.
+
+        The solutions travel after each round, rather than each group's sums at the end. So the
+        sums are held only once, and a rank's traffic falls with its share of the solves.
         """
-        columns = self.grid.columns(Y.shape[1])
-        mine = np.ascontiguousarray(self.grid.spread(Y)[:, columns])
-        sums = np.zeros((*mine.shape, weights.shape[1]))
-        with self.failing_together():
-            for turn in self.grid.points(len(points)) if mine.shape[1] else ():
-                j = points[turn]
-                activities.note(f"point {j + 1} of {len(nodes)}")
-                P = np.ascontiguousarray(self.shifts.solve(nodes[j], mine))
-                if poles is not None:
-                    P /= nodes[j] - poles[columns]
-                _add_real_parts(sums, P, weights[j])
-                self._points.add(j)
-                self._factorisations += 1
-                self._solves += mine.shape[1]
-        return self.grid.collect(sums, Y.shape[1])
+        grid = self.grid
+        sides, sums = grid.spread(Y), np.zeros((grid.n_relayed, Y.shape[1], weights.shape[1]))
+        for tasks in grid.rounds(points, Y.shape[1]):
+            j, columns = tasks[grid.group]
+            activities.note(f"point {j + 1} of {len(nodes)}")
+            with self.failing_together():
+                P = self._solved(nodes[j], j, sides[:, columns])
+            if poles is not None:
+                P /= nodes[j] - poles[columns]
+            if first is not None:
+                self._probes.update(range(first + columns.start, first + columns.stop))
+            for group, piece in grid.relayed(P, [share for _, share in tasks]):
+                j, columns = tasks[group]
+                _add_real_parts(sums[:, columns], piece, weights[j])
+        return grid.at_home(sums)
+
+    def _solved(self, z: complex, point: int, Y: np.ndarray) -> np.ndarray:
+        """Collective over the group, which may have no column."""
+        if not Y.shape[1]:
+            return Y.astype(complex)
+        self._points.add(point)
+        self._solves += Y.shape[1]
+        return self.shifts.solve(z, Y)
 
     def moments(self, rule: Quadrature, V: np.ndarray, n_moments: int, first: int) -> np.ndarray:
         """S_k of the probes V, numbered from `first`, with shape (rows, probes, moments)."""
-        before = self._solves
         pencil, nodes, weights = self.pencil, rule.nodes, rule.moment_weights(n_moments)
 
         def step() -> Step:
@@ -112,13 +124,9 @@ class Resolvent:
             settings = [len(nodes), n_moments, first, V.shape[1]]
             return pencil_step("quadrature points", pencil, settings, [*rule.ends, probes])
 
-        S = kept_sum(
-            pencil.comm, step, partial(self._integrate, nodes, weights, pencil.weighed(V)),
-            len(nodes), self.grid.shape.points, partial(in_layout_of, pencil),
-        )  # fmt: skip
-        if self._solves > before:
-            self._probes.update(range(first, first + V.shape[1])[self.grid.columns(V.shape[1])])
-        return S
+        sum_of = partial(self._integrate, nodes, weights, pencil.weighed(V), first=first)
+        at_once, unpack = self.grid.shape.points, partial(in_layout_of, pencil)
+        return kept_sum(pencil.comm, step, sum_of, len(nodes), at_once, unpack)
 
     def refine(self, rule: Quadrature, values: np.ndarray, X: np.ndarray) -> np.ndarray:
         """S_0 of approximate eigenvectors X.
@@ -137,18 +145,21 @@ class Resolvent:
             "ranks": self.grid.ranks(),
             "points": sorted(self._points),
             "columns": sorted(self._probes),
-            "factorisations": self._factorisations,
+            "factorisations": self.shifts.factorisations,
             "solves": self._solves,
+            "inertias": self._inertias,
         }
         return self.grid.across.allgather(mine)
 
 
 def _add_real_parts(sums: np.ndarray, P: np.ndarray, weights: np.ndarray) -> None:
-    """sums[i, c, k] += Re(P[i, c] weights[k]) in one pass, with no temporary of that size."""
+    """sums[i, c, k] += Re(P[i, c] weights[k]), with no temporary if `sums` is contiguous."""
     if P.size:
-        parts = P.view(np.float64).reshape(-1, 2).T
+        parts, total = P.view(np.float64).reshape(-1, 2).T, np.ascontiguousarray(sums)
         mix = np.column_stack([weights.real, -weights.imag])
-        dgemm(1.0, mix, parts, beta=1.0, c=sums.reshape(-1, len(weights)).T, overwrite_c=True)
+        dgemm(1.0, mix, parts, beta=1.0, c=total.reshape(-1, len(weights)).T, overwrite_c=True)
+        if total is not sums:
+            sums[...] = total
 
 
 def counting_shape(pencil: Pencil) -> GridShape:
@@ -165,5 +176,6 @@ def resolvent_on_grid(
     """Split the ranks and give each group the pencil; all is freed on leaving. Collective."""
     with ProcessGrid(pencil.layout, shape) as grid:
         resolvent = Resolvent(pencil, grid, iterative, most_flops)
-        with closing(resolvent.shifts):
+        with releasing(grid.layout.comm) as owned:
+            owned.callback(resolvent.shifts.close)
             yield resolvent

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import astuple
 from functools import partial
 from itertools import pairwise
@@ -63,10 +65,17 @@ class ContourSolver:
         useful = pencil.n // (_SPARSE_ROWS_PER_RANK if pencil.is_sparse else _DENSE_ROWS_PER_RANK)
         return choose_shape(comm.size, n_points, rows_needed=needed, rows_useful=useful)
 
+    @contextmanager
+    def _resolvent(self, shape: GridShape) -> Iterator[Resolvent]:
+        with ExitStack() as owned:
+            with self.report.stage("grid"):
+                made = owned.enter_context(resolvent_on_grid(self.pencil, shape, self._iterative))
+            yield made
+
     def _solve_from(self, shape: GridShape) -> Eigenpairs:
         """Count on one grid, and search on the one that the fill then calls for."""
         pencil = self.pencil
-        with resolvent_on_grid(pencil, shape, self._iterative) as resolvent:
+        with self._resolvent(shape) as resolvent:
             with self.report.stage("count"):
                 cuts = self._counted_slices(resolvent) if resolvent.shifts.has_inertia else None
             resolvent.shifts.close()
@@ -80,7 +89,7 @@ class ContourSolver:
             )
             if best == shape:
                 return self._search_all(resolvent, cuts)
-        with resolvent_on_grid(pencil, best, self._iterative) as resolvent:
+        with self._resolvent(best) as resolvent:
             return self._search_all(resolvent, cuts)
 
     def _counted_slices(self, resolvent: Resolvent) -> list[Interval]:

@@ -66,7 +66,9 @@ class SparseShifts:
         self.fill = Fill(layout.comm.allreduce(self._both.nnz), 0)
         """Only a lower bound until a real shift has been factorised."""
         self._systems: dict[str, System] = {}
-        self._factored_at: float | None = None
+        self._factored_at: dict[str, complex] = {}
+        self.factorisations = 0
+        """Those made for `solve`, or the set-ups of its preconditioner."""
 
     def _reorder(self) -> None:
         """A thin factor needs an order of elimination, and it keeps MUMPS in the cache too."""
@@ -81,7 +83,7 @@ class SparseShifts:
 
     def close(self) -> None:
         """Free the PETSc objects."""
-        self._factored_at = None
+        self._factored_at.clear()
         while self._systems:
             self._systems.popitem()[1].destroy()
 
@@ -94,6 +96,7 @@ class SparseShifts:
             paired = prefix == SOLVE_PREFIX
             self._systems[prefix] = System(rows, layout, prefix, self._direct, self._budget, paired)
         system, n = self._systems[prefix], self.layout.n
+        self._factored_at.pop(prefix, None)
         try:
             if not system.factor(rows):
                 raise _unsolved(system, at)
@@ -102,6 +105,7 @@ class SparseShifts:
                 f"the factors of this {n:,} x {n:,} pencil {error}; use more hosts, or iterate "
                 f"with -{SOLVE_PREFIX}ksp_type and -{SOLVE_PREFIX}pc_type"
             ) from None
+        self._factored_at[prefix] = at
         return system
 
     def _shifted(self, shift: float) -> sp.csr_array:
@@ -110,10 +114,8 @@ class SparseShifts:
         return sp.csr_array((values, both.indices, both.indptr), shape=both.shape)
 
     def _real_system(self, shift: float) -> System:
-        if shift != self._factored_at:
-            self._factored_at = None
+        if shift != self._factored_at.get(INERTIA_PREFIX):
             system = self._factor(INERTIA_PREFIX, self._shifted(shift), self.layout, shift)
-            self._factored_at = shift
             if system.mumps is not None:
                 self.fill = system.fill()
         return self._systems[INERTIA_PREFIX]
@@ -157,9 +159,11 @@ class SparseShifts:
         With z = x + iy and K = xB - A, that is [[K, -yB], [-yB, -K]] [Re P; Im P] = [Y; 0]. The
         two unknowns of a row are neighbours, so they keep its layout and read as a complex number.
         """
-        doubled = RowLayout(self.layout.comm, 2 * self.layout.offsets)
-        system = self._factor(SOLVE_PREFIX, self._block_form(z), doubled, z)
-        return self._solved(system, Y, z)
+        if z != self._factored_at.get(SOLVE_PREFIX):
+            doubled = RowLayout(self.layout.comm, 2 * self.layout.offsets)
+            self._factor(SOLVE_PREFIX, self._block_form(z), doubled, z)
+            self.factorisations += 1
+        return self._solved(self._systems[SOLVE_PREFIX], Y, z)
 
 
 def _unsolved(system: System, at: complex) -> ConvergenceError:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -75,7 +76,7 @@ class ProcessGrid:
     """The ranks of `home`, in groups that each hold one whole copy of its rows. Collective.
 
     A group is `shape.rows` consecutive ranks, so that its traffic tends to stay on one host.
-    It serves one share of the points and one block of the columns. Use as a context manager.
+    It serves one point and one block of columns at a time. Use as a context manager.
     """
 
     def __init__(self, home: RowLayout, shape: GridShape) -> None:
@@ -91,6 +92,8 @@ class ProcessGrid:
 
         # Rows travel through a piece of each rank's share, so that all ranks relay equally much.
         self._pieces = even_shares(self.layout.n_local, self.n_groups)
+        self.n_relayed = self._pieces[self.group].stop - self._pieces[self.group].start
+        """The rows in this rank's own piece."""
         stops = [
             start + piece.stop
             for start, stop in pairwise(self.layout.offsets)
@@ -110,13 +113,18 @@ class ProcessGrid:
         """The ranks of this group."""
         return list(range(self.group * self.shape.rows, (self.group + 1) * self.shape.rows))
 
-    def points(self, n_points: int) -> range:
-        """The points that this group serves."""
-        return range(self.group // self.shape.blocks, n_points, self.shape.points)
+    def rounds(self, points: range, n_columns: int) -> Iterator[list[tuple[int, slice]]]:
+        """The point and the columns of every group, for each round of solves.
 
-    def columns(self, n_columns: int) -> slice:
-        """The columns that this group serves."""
-        return even_shares(n_columns, self.shape.blocks)[self.group % self.shape.blocks]
+        A round with too few points cuts their columns finer, so that no group is left idle.
+        """
+        for first in range(0, len(points), self.shape.points):
+            due = points[first : first + self.shape.points]
+            yield [
+                (point, columns)
+                for point, groups in zip(due, even_shares(self.n_groups, len(due)), strict=True)
+                for columns in even_shares(n_columns, groups.stop - groups.start)
+            ]
 
     def spread(self, rows: Rows) -> Rows:
         """Copy rows from the home layout into every group's layout. Collective."""
@@ -124,33 +132,34 @@ class ProcessGrid:
             return all_sparse_rows(self.across, self._route.send_sparse(rows))
         return all_rows(self.across, self._route.send(rows))
 
-    def collect(self, block: np.ndarray, n_columns: int) -> np.ndarray:
-        """Sum the groups' blocks over the points and join them, in the home layout. Collective.
+    def relayed(self, block: np.ndarray, shares: list[slice]) -> Iterator[tuple[int, np.ndarray]]:
+        """Each group in turn, with this rank's piece of its block. Collective.
 
-        `block` has this rank's rows along its first axis and `columns(n_columns)` along its second.
+        `block` has this rank's rows of the columns that `shares` gives its group.
         """
-        shares = even_shares(n_columns, self.shape.blocks) * self.shape.points
-        return self._summed(block, shares, n_columns)
+        for step in range(self.n_groups):
+            target, source = (
+                (self.group + step) % self.n_groups,
+                (self.group - step) % self.n_groups,
+            )
+            arriving = np.ascontiguousarray(block[self._pieces[target]])
+            if step:
+                shape = (self.n_relayed, shares[source].stop - shares[source].start)
+                leaving, arriving = arriving, np.empty(shape, block.dtype)
+                transfer(self.across, [(target, leaving)], [(source, arriving)])
+            yield source, arriving
+
+    def at_home(self, piece: np.ndarray) -> np.ndarray:
+        """The ranks' pieces in the home layout. Collective."""
+        return self._route.reply(piece)
 
     def join(self, block: np.ndarray) -> np.ndarray:
         """All groups' columns side by side, in the home layout. Collective."""
         if self.home.comm.size == 1:
             return block
         borders = offsets_of(self.across.allgather(block.shape[1])).tolist()
-        return self._summed(block, [slice(*pair) for pair in pairwise(borders)], borders[-1])
-
-    def _summed(self, block: np.ndarray, shares: list[slice], n_columns: int) -> np.ndarray:
-        """Add each group's block to the columns that `shares` gives it."""
-        piece = self._pieces[self.group]
-        total = np.zeros((piece.stop - piece.start, n_columns, *block.shape[2:]))
-        for step in range(self.n_groups):
-            target, source = (
-                (self.group + step) % self.n_groups,
-                (self.group - step) % self.n_groups,
-            )
-            part, arriving = total[:, shares[source]], block[self._pieces[target]]
-            if step:
-                leaving, arriving = np.ascontiguousarray(arriving), np.empty(part.shape)
-                transfer(self.across, [(target, leaving)], [(source, arriving)])
-            part += arriving
-        return self._route.reply(total)
+        shares = [slice(*pair) for pair in pairwise(borders)]
+        joined = np.empty((self.n_relayed, borders[-1]))
+        for group, piece in self.relayed(block, shares):
+            joined[:, shares[group]] = piece
+        return self.at_home(joined)

@@ -98,8 +98,11 @@ def test_finished_quadrature_points_are_not_solved_again(run, files, comm, monke
     status, output, _ = run(f"{line} --grid {comm.size}x1x1 --json")
     facts = json.loads(output)
     assert (status, facts["checkpoint"]["resumed"]) == (0, ["counts", "slice", "quadrature points"])
-    solved = sum(group["factorisations"] for group in facts["contour"]["groups"])
-    assert solved == 5
+    groups = facts["contour"]["groups"]
+    assert {point for group in groups for point in group["points"]} == set(range(3, 8))
+    assert sum(group["solves"] for group in groups) == 5 * len(
+        {column for group in groups for column in group["columns"]}
+    )
     angles = np.pi * np.arange(1, N + 1) / (N + 1)
     angles = angles[abs(2 - 2 * np.cos(angles) - 0.105) <= 0.095]
     modes = np.sqrt(2 / (N + 1)) * np.sin(np.outer(np.arange(1, N + 1), angles))

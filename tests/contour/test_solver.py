@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -6,9 +8,13 @@ from hypothesis import strategies as st
 
 from hpcspec import ConvergenceError, InputError
 from hpcspec.contour import dense_factor, resolvent, solver
+from hpcspec.contour.counting import probes
 from hpcspec.contour.dense import dense_eigenpairs
+from hpcspec.contour.dense_shifts import DenseShifts
 from hpcspec.contour.options import ContourOptions
 from hpcspec.contour.pencil import Window
+from hpcspec.contour.quadrature import Quadrature
+from hpcspec.contour.sparse_shifts import SparseShifts
 from hpcspec.parallel import memory
 from hpcspec.parallel.grid import GridShape
 from hpcspec.parallel.report import Report
@@ -40,7 +46,7 @@ def solve(comm, matrices, window, **options):
 
 
 @BOTH_KINDS
-def test_every_grid_gives_the_dense_subspace_and_shares_the_solves(comm, matrices, monkeypatch):
+def test_every_grid_gives_the_dense_subspace(comm, matrices, monkeypatch):
     monkeypatch.setattr(dense_factor, "_PANEL_WIDTH", 7)
     for shape in all_shapes(comm.size):
         pairs, facts = solve(comm, matrices, Window(0.3, 0.7), grid=shape, block_size=11)
@@ -48,9 +54,38 @@ def test_every_grid_gives_the_dense_subspace_and_shares_the_solves(comm, matrice
         groups = facts["groups"]
         assert [r for group in groups for r in group["ranks"]] == list(range(comm.size))
         assert len(groups) == shape.points * shape.blocks
-        done = sorted((j, c) for g in groups for j in g["points"] for c in g["columns"])
-        assert done == [(j, c) for j in range(16) for c in range(11)]
-        assert all(g["solves"] >= len(g["points"]) * len(g["columns"]) > 0 for g in groups)
+        done = {(j, c) for g in groups for j in g["points"] for c in g["columns"]}
+        assert done == {(j, c) for j in range(16) for c in range(11)}
+
+
+@BOTH_KINDS
+@pytest.mark.parametrize("n_points", [32, 26])
+def test_the_groups_share_the_solves_equally(comm, matrices, n_points, monkeypatch):
+    widths = []
+    for shifts in (DenseShifts, SparseShifts):
+
+        def counted(self, z, Y, solve=shifts.solve):
+            widths.append(Y.shape[1])
+            return solve(self, z, Y)
+
+        monkeypatch.setattr(shifts, "solve", counted)
+    for shape in all_shapes(comm.size):
+        widths.clear()
+        options = {"grid": shape, "block_size": 12, "n_points": n_points, "tol": 1e-6}
+        _, facts = solve(comm, matrices, Window(0.3, 0.5), **options)
+        group = facts["groups"][comm.rank // shape.rows]
+        assert sum(widths) == group["solves"] == 12 * n_points / 2 / (shape.points * shape.blocks)
+        assert len(widths) == group["factorisations"] == math.ceil(n_points / 2 / shape.points)
+
+
+@BOTH_KINDS
+def test_a_group_with_one_point_factorises_it_once(comm, matrices):
+    pencil, rule = distributed(comm, *matrices), Quadrature(0.3, 0.7, 2 * comm.size, 0.5)
+    V = probes(pencil, 0, 0, 3)
+    with resolvent.resolvent_on_grid(pencil, GridShape(comm.size, 1, 1)) as shared:
+        first, second = (shared.moments(rule, factor * V, 2, first=0) for factor in (1, 2))
+        assert [(g["factorisations"], g["solves"]) for g in shared.groups()] == [(1, 6)] * comm.size
+    np.testing.assert_allclose(second, 2 * first)
 
 
 @BOTH_KINDS
@@ -116,7 +151,7 @@ def test_groups_without_work_are_ordinary(comm):
             options = {"n_points": 4, "n_moments": 2, "block_size": 1, "grid": shape}
             pairs, facts = solve(comm, matrices, Window(0, 0.5), **options)
             assert_matches(pairs, matrices, 0, 0.5)
-            assert sum(g["solves"] > 0 for g in facts["groups"]) <= 2 * shape.blocks
+            assert sum(g["solves"] > 0 for g in facts["groups"]) <= 2
 
 
 @settings(max_examples=8)

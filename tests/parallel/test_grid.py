@@ -11,7 +11,7 @@ from tests.helpers import lopsided
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("n", [2, 23])
-def test_every_group_gets_all_rows_and_blocks_sum_over_points(comm, n):
+def test_every_group_gets_all_rows_and_each_point_and_column_comes_home_once(comm, n):
     whole = np.arange(5.0 * n).reshape(n, 5)
     mine = lopsided(whole)
     for shape in all_shapes(comm.size):
@@ -19,8 +19,13 @@ def test_every_group_gets_all_rows_and_blocks_sum_over_points(comm, n):
             share = whole[grid.layout.start : grid.layout.stop]
             assert np.array_equal(grid.spread(mine), share)
             assert np.array_equal(grid.spread(sp.csr_array(mine)).toarray(), share)
-            block = share[:, grid.columns(5)] * sum(grid.points(7))
-            assert np.array_equal(grid.collect(block, 5), mine * sum(range(7)))
+            total = np.zeros((grid.n_relayed, 5))
+            for tasks in grid.rounds(range(7), 5):
+                point, columns = tasks[grid.group]
+                shares = [columns for _, columns in tasks]
+                for group, piece in grid.relayed(share[:, columns] * 2**point, shares):
+                    total[:, shares[group]] += piece
+            assert np.array_equal(grid.at_home(total), mine * (2**7 - 1))
 
 
 @pytest.mark.parametrize(
