@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -14,7 +15,11 @@ from hpcspec.cli.arguments import UsageError
 from hpcspec.cli.batch_checkpoints import checkpointing
 from hpcspec.cli.job import Job
 from hpcspec.cli.parser import Request
+from hpcspec.core.footprint import largest
+from hpcspec.io.dataset import ReadOptions
+from hpcspec.io.undirected import merging_bytes
 from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.planning import Bytes, Size, between, planning
 from hpcspec.store.result import Result
 
 
@@ -26,7 +31,8 @@ class FittingJob(Job):
         self._prepare()
 
     def _prepare(self) -> None:
-        self.read(self.request.read_options)
+        with planning(self._refuse_unless_it_fits) if self._has_one_matrix() else nullcontext():
+            self.read(self.request.read_options)
         try:
             request = self.request = self.request.with_views(len(self.views))
         except UsageError as error:
@@ -51,7 +57,34 @@ class FittingJob(Job):
             self._doubt_columns()
         if self._uses_plain_distances():
             self.facts["warnings"] += doubt_distances(self.comm, self.source, self.data)
-        self.estimator = getattr(hpcspec, request.method.estimator)(**request.options)
+        self.estimator = self._new_estimator()
+
+    def _new_estimator(self) -> Any:
+        return getattr(hpcspec, self.request.method.estimator)(**self.request.options)
+
+    def _has_one_matrix(self) -> bool:
+        """With several, the method is not known until all are read, and nor is their size."""
+        if len(self.sources) > 1 or self.request.method.takes_views:
+            return False
+        if self.source.format != "anndata":
+            return not self.source.may_hold_views
+        from hpcspec.io.anndata import holds_views
+
+        return not holds_views(self.comm, self.source, ReadOptions(**self.request.read_options))
+
+    def _refuse_unless_it_fits(self, size: Size) -> None:
+        """Judge the whole job by the size of its input, which is yet to be read."""
+        estimator, is_graph = self._new_estimator(), "graph" in self.request.read_options
+        if is_graph and size.stored is None:  # Only the values tell how many edges there are.
+            return
+        is_alone = self.request.command == "graph"
+        of_job = estimator._bytes_for_graph_alone if is_alone else estimator._working_bytes
+
+        def working(sizes: Sequence[Size], ranks: int) -> Bytes:
+            merging = merging_bytes(is_graph * (size.stored or 0) / ranks, size.itemsize)
+            return largest(between(1.2, 1.8) * merging, of_job(sizes, ranks))
+
+        estimator._require_memory([size], self.report, is_read=False, working=working)
 
     def _uses_plain_distances(self) -> bool:
         """Whether the neighbours are found in the features as they are, and only by default."""

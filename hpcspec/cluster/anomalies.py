@@ -13,12 +13,14 @@ from hpcspec.cluster.subgraphs.cores import Core, edges_from
 from hpcspec.cluster.subgraphs.proposals import SMALLEST
 from hpcspec.cluster.subgraphs.search import Limits, disjoint, level_cores, weight_levels
 from hpcspec.cluster.subgraphs.spectrum import Part, deeper_parts, interval_part, top_part
+from hpcspec.core.footprint import GraphPlan, planned
 from hpcspec.core.graph_estimator import GraphEstimator
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.graph.precomputed import SYMMETRISE_RULES
 from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import all_rows, reduced
+from hpcspec.parallel.planning import Bytes
 from hpcspec.parallel.report import Report
 
 _TOP_EIGENVECTORS = 10
@@ -130,6 +132,9 @@ class SubgraphAnomalies(GraphEstimator):
             check_count("max_size", self.max_size, SMALLEST),
             check_count("max_subgraphs", self.max_subgraphs),
         )
+
+    def _bytes_on_graph(self, graph: GraphPlan, n: int) -> Bytes:
+        return graph.eigensolve(planned(self.n_eigenvectors, _TOP_EIGENVECTORS, n), is_exact=True)
 
     def fit(self, X: Any, y: None = None) -> Self:
         """Search the graph whose adjacency matrix has X as this rank's rows."""

@@ -14,6 +14,7 @@ from hpcspec.cluster.communities.fixed_count import merged_communities
 from hpcspec.cluster.communities.level import Level, looked_up
 from hpcspec.cluster.communities.moves import Rules
 from hpcspec.cluster.communities.search import communities, improved
+from hpcspec.core.footprint import GraphPlan, largest, planned
 from hpcspec.core.new_points import LabelsNewRows, RemembersGraph
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.graph.modularity import top_modularity_pairs
@@ -24,6 +25,7 @@ from hpcspec.linalg.tall import unit_rows
 from hpcspec.parallel.errors import ConvergenceError, InputError
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.halo import Halo
+from hpcspec.parallel.planning import Bytes
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import RowLayout
 
@@ -91,6 +93,12 @@ class ModularityClustering(ClusterMixin, LabelsNewRows, RemembersGraph):
         self._divide(self._graph(X, layout, seed, report), layout, seed, report)
         self.report_ = report.facts
         return self
+
+    def _bytes_on_graph(self, graph: GraphPlan, n: int) -> Bytes:
+        count = planned(self.n_clusters, 1, n) - 1
+        if self.start == "spectral" or (self.start == "auto" and 0 < count <= _MOST_EIGENVECTORS):
+            return largest(graph.communities(), graph.eigensolve(count, is_exact=True))
+        return graph.communities()
 
     def _divide(self, graph: Adjacency, layout: RowLayout, seed: int, report: Report) -> None:
         comm, k, rules = layout.comm, self._checked_count(), Rules(float(self.resolution), seed)

@@ -15,6 +15,7 @@ from hpcspec.cluster.gaps import MOST_CLUSTERS
 from hpcspec.cluster.leftovers import remedy_for
 from hpcspec.cluster.partitioner import Partition, Partitioner, Settings
 from hpcspec.cluster.regularisation import Attempt, attempt, best_attempt
+from hpcspec.core.footprint import GraphPlan, planned
 from hpcspec.core.graph_estimator import reported_components
 from hpcspec.core.new_points import EmbedsNewRows, LabelsNewRows, RemembersGraph
 from hpcspec.core.numbering import names_and_sizes
@@ -23,6 +24,7 @@ from hpcspec.graph.components import Components
 from hpcspec.linalg.tall import unit_rows
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.planning import Bytes
 from hpcspec.parallel.report import Report
 
 _MOST_REGULARISATION = 1000
@@ -98,6 +100,13 @@ class SpectralClustering(ClusterMixin, LabelsNewRows, EmbedsNewRows, RemembersGr
         self._keep(best, partitioner, counts)
         self.report_ = report.facts
         return self
+
+    def _bytes_on_graph(self, graph: GraphPlan, n: int) -> Bytes:
+        is_exact = self.eigen_solver == "slepc"
+        if self.n_clusters is None:
+            return graph.choosing(self.max_clusters, is_exact)
+        counts = [planned(k, 1, n) for k in np.ravel(self.n_clusters)]
+        return graph.eigensolve(max(counts, default=1), is_exact)
 
     def _extended(self, sums: np.ndarray, degrees: np.ndarray) -> np.ndarray:
         return unit_rows(sums) if self.unit_rows else super()._extended(sums, degrees)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,11 +16,13 @@ from sklearn.utils.metaestimators import available_if
 from hpcspec.core.inputs import check_column_names, check_rows, column_names
 from hpcspec.core.options import begin_run
 from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.planning import Bytes, Size, require_for_job
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 
 # What `set_output` and the `set_..._request` methods leave, which a clone keeps.
 _SET_BY_METHODS = {"_sklearn_output_config", "_metadata_request"}
+_SIZING_OPTIONS = ("n_clusters", "n_components", "n_eigenvalues", "n_landmarks", "n_neighbors")
 
 
 class Estimator(BaseEstimator):
@@ -99,6 +103,34 @@ class Estimator(BaseEstimator):
             raise InputError("a fit needs at least 2 rows, but the input has 1 sample")
         self.n_features_in_ = rows.shape[1]
         return rows, layout
+
+    def _working_bytes(self, sizes: Sequence[Size], ranks: int) -> Bytes:
+        """What each of so many ranks needs at the peak of a fit, beside inputs of these sizes."""
+        return 0
+
+    def _memory_remedy(self) -> str:
+        return "ask for less"
+
+    def _require_memory(
+        self, sizes: Sequence[Size], report: Report, is_read: bool = True,
+        working: Callable[[Sequence[Size], int], Bytes] | None = None,
+    ) -> None:  # fmt: skip
+        """Refuse a fit, or the other job that is `working`, unless it will fit. Collective."""
+        counts = ((name, getattr(self, name, None)) for name in _SIZING_OPTIONS)
+        is_graph = getattr(self, "affinity", None) == "precomputed"
+        named = ", ".join(
+            f"{name}={count}" for name, count in counts
+            if count is not None and not (is_graph and name == "n_neighbors")
+        )  # fmt: skip
+        work = f"the work on {sizes[0].rows:,} rows" + f" with {named}" * bool(named)
+        needed, warning = require_for_job(
+            report.comm, partial(working or self._working_bytes, sizes),
+            sum(size.nbytes for size in sizes), is_read, work, self._memory_remedy(),
+        )  # fmt: skip
+        if is_read and needed is not None:
+            report.facts["memory"] = dict(zip(("usual", "most"), map(int, needed), strict=True))
+            if warning:
+                report.warn(warning)
 
     def _check_loaded(self, n: int) -> None:
         """Raise a ValueError if attributes from a file of `n` rows do not fit together."""

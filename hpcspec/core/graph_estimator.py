@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import scipy.sparse as sp
 from mpi4py import MPI
 
 from hpcspec.core.base import Estimator
+from hpcspec.core.footprint import GraphPlan, largest, planned
 from hpcspec.core.inputs import as_sparse
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.core.scaling import fit_scaling
@@ -20,6 +22,7 @@ from hpcspec.graph.weights import neighbour_graph
 from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.linalg.assemble import assemble
 from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.planning import Bytes, Size
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 
@@ -55,11 +58,38 @@ class GraphEstimator(Estimator):
         if self.affinity == "precomputed" and self.scale is not None:
             raise InputError("scale applies to features, not to a precomputed affinity")
 
-    def _checked_input(self, X: Any, report: Report) -> tuple[Matrix, RowLayout]:
-        """This rank's rows, checked and scaled, and their layout. Collective."""
+    def _graph_plan(self, size: Size, ranks: int) -> GraphPlan:
+        if self.affinity == "precomputed":
+            return GraphPlan.given(size, ranks)
+        count = planned(self.n_neighbors, 1)
+        return GraphPlan.of_neighbours(size, count, ranks, self.metric == "cosine")
+
+    def _bytes_on_graph(self, graph: GraphPlan, n: int) -> Bytes:
+        """A rank's need at the peak of the work that follows the making of the graph."""
+        return 0
+
+    def _bytes_with_graph(
+        self, sizes: Sequence[Size], ranks: int, then: Callable[[GraphPlan, int], Bytes]
+    ) -> Bytes:
+        graph, scaled = self._graph_plan(sizes[0], ranks), self.scale is not None
+        return scaled * sizes[0].nbytes / ranks + largest(graph.making, then(graph, sizes[0].rows))
+
+    def _working_bytes(self, sizes: Sequence[Size], ranks: int) -> Bytes:
+        return self._bytes_with_graph(sizes, ranks, self._bytes_on_graph)
+
+    def _bytes_for_graph_alone(self, sizes: Sequence[Size], ranks: int) -> Bytes:
+        return self._bytes_with_graph(sizes, ranks, lambda graph, _: graph.in_input_order())
+
+    def _checked_input(
+        self, X: Any, report: Report, working: Callable[[Sequence[Size], int], Bytes] | None = None
+    ) -> tuple[Matrix, RowLayout]:
+        """This rank's rows, checked and scaled, and their layout, if the job fits. Collective."""
         self._check_graph_options()
         with report.stage("check"):
             rows, layout = self._first_look(report.comm, X, self.affinity == "precomputed")
+            if self.affinity == "precomputed":
+                rows = as_sparse(report.comm, rows)
+            self._require_memory([Size.of(report.comm, rows)], report, working=working)
             if self.scale is not None:
                 scaling = fit_scaling(rows, layout, self.scale)
                 self._shift_, self._factor_ = scaling.shift, scaling.factor
@@ -74,7 +104,6 @@ class GraphEstimator(Estimator):
     def _graph(self, X: Matrix, layout: RowLayout, seed: int, report: Report) -> Adjacency:
         if self.affinity == "precomputed":
             with report.stage("graph"):
-                X = as_sparse(layout.comm, X)
                 graph = given_graph(X, layout, self.symmetrise)
                 self._remember(layout.comm, X, None, seed)
         else:
@@ -116,7 +145,7 @@ class GraphEstimator(Estimator):
     def _graph_alone(self, X: Any) -> tuple[sp.csr_array, dict[str, Any]]:
         """This rank's rows of the W that `fit` would work on, and facts about it. Collective."""
         _, seed, report = self._begin_fit()
-        X, layout = self._checked_input(X, report)
+        X, layout = self._checked_input(X, report, self._bytes_for_graph_alone)
         graph = self._graph(X, layout, seed, report)
         reported_components(graph, 1, report)
         with report.stage("graph"):

@@ -11,13 +11,16 @@ from typing import NamedTuple
 
 from mpi4py import MPI
 
-from hpcspec.io.opening import open_bytes, plain_size, reading
+from hpcspec.io.opening import is_compressed, open_bytes, plain_size, reading
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import offsets_of
 from hpcspec.parallel.rows import RowLayout
 
 BLOCK_BYTES = 2 << 20
 _LOOKAHEAD_BYTES = 1 << 18
+_WORTH_PROBING_BYTES, _PROBES = 16 << 20, 8
+# Both the size and the lines of a compressed file are known only from its start.
+_SURE_SHARE_OF_PACKED = 0.6
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,26 @@ class Head:
             size = max(plain_size(self.path) - start, 1)
         longest = max(map(len, self.lines), default=0)
         return Body(self.path, start, size, b"\r" if old_mac else b"\n", longest)
+
+
+def _lines_per_byte(body: Body) -> float:
+    # Lines grow with their ids, so a file that can seek is sampled all along.
+    is_packed = is_compressed(body.path)
+    starts = [body.start + body.size * i // _PROBES for i in range(1 if is_packed else _PROBES)]
+    probes = b"".join(next(_chunks(body.path, at, at + _LOOKAHEAD_BYTES), b"") for at in starts)
+    share = _SURE_SHARE_OF_PACKED if is_packed else 1
+    return share * probes.count(body.line_end) / max(len(probes), 1)
+
+
+def estimated_lines(comm: MPI.Comm, bodies: Sequence[Body]) -> int:
+    """Their number, judged by samples of the largest file; 0 if it cannot matter. Collective."""
+    size = sum(body.size for body in bodies)
+    if size < _WORTH_PROBING_BYTES:
+        return 0
+    largest = max(bodies, key=lambda body: body.size)
+    with together(comm), reading(largest.path):
+        lines = round(size * _lines_per_byte(largest)) if comm.rank == 0 else None
+    return comm.bcast(lines)
 
 
 def _parts(comm: MPI.Intracomm, bodies: Sequence[Body]) -> list[_Part]:

@@ -18,7 +18,7 @@ import pyarrow.csv as arrow_csv
 from mpi4py import MPI
 
 from hpcspec.io.arrow_views import as_numpy
-from hpcspec.io.blocks import Block, lines_before, share_blocks
+from hpcspec.io.blocks import Block, estimated_lines, lines_before, share_blocks
 from hpcspec.io.careful import ARROW_TYPES, BadRow, Column, keeps_blank_lines, parse_carefully
 from hpcspec.io.cells import (
     MISSING,
@@ -255,6 +255,13 @@ def _read_text(
     except (BadRow, InputError) as error:
         fault = error
     _raise_first(comm, fault, n_rows, dialects)
+
+
+def estimated_rows(comm: MPI.Comm, dialects: Sequence[Dialect]) -> int:
+    """About how many `read_columns` will give; for a small text, 0. Collective."""
+    if shards := dialects[0].shards:
+        return sum(map(sum, shards.row_groups.values()))
+    return estimated_lines(comm, [dialect.body for dialect in dialects])
 
 
 def read_columns(

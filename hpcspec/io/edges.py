@@ -11,7 +11,7 @@ from mpi4py import MPI
 from hpcspec.io.careful import Column, NotAnInteger
 from hpcspec.io.cells import shown
 from hpcspec.io.dataset import GRAPH_OPTIONS, TEXT_OPTIONS, Dataset, Reading, ReadOptions
-from hpcspec.io.delimited import read_columns
+from hpcspec.io.delimited import estimated_rows, read_columns
 from hpcspec.io.dialect import Dialect
 from hpcspec.io.edge_columns import end_columns, has_integer_ids, is_adjacency_table, weight_column
 from hpcspec.io.header import undecided
@@ -21,11 +21,14 @@ from hpcspec.io.sniffing import sniff
 from hpcspec.io.source import Source
 from hpcspec.io.strings import factorise, lookalikes
 from hpcspec.io.table import read_table, shared_dialect
-from hpcspec.io.undirected import graph_from_edges, graph_from_rows
+from hpcspec.io.undirected import graph_from_edges, graph_from_rows, merging_bytes
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import all_rows, index_type
+from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.rows import RowLayout, local_rows
 from hpcspec.spelling import listed
+
+_END_BYTES = {"integer": 9, "text": 48}
 
 
 @dataclass
@@ -158,7 +161,14 @@ def read_edge_list(comm: MPI.Intracomm, source: Source, options: ReadOptions) ->
     advice = "; correct it, or give edge_weight=none to ignore the weights"
     weights = [] if weight is None else [Column(weight, "number", advice, minimum=0)]
 
+    lines = estimated_rows(comm, dialects)
+
     def read(kind: str) -> _Edges:
+        needed = lines * (_END_BYTES[kind] + 8 * len(weights)) + merging_bytes(
+            lines, 8 * len(weights)
+        )
+        work = f"reading about {lines:,} edges of {source.location}"
+        require_memory(comm, needed / comm.size, work, "use more hosts")
         return _read_edges(comm, dialects, [Column(end, kind) for end in ends] + weights, warnings)
 
     try:

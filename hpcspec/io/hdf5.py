@@ -18,6 +18,7 @@ from hpcspec.io.source import Source, reading
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import csr_from_parts, swap_sparse_rows
 from hpcspec.parallel.memory import require_memory
+from hpcspec.parallel.planning import Size, announce
 from hpcspec.parallel.rows import RowLayout
 from hpcspec.spelling import listed
 from hpcspec.store.hdf5 import CSR_PARTS
@@ -150,8 +151,13 @@ def read_hdf5(comm: MPI.Intracomm, source: Source) -> np.ndarray | sp.csr_array:
         where, is_sparse = f"{source.path}:{node.name}", isinstance(node, h5py.Group)
         n, m, by_columns = _sparse_form(node, where) if is_sparse else (len(node), 0, False)
         size = sum(map(_bytes_in_use, [node[part] for part in CSR_PARTS] if is_sparse else [node]))
-    size = 2 * size + 24 * n * comm.size if by_columns else size
-    require_memory(comm, size / comm.size, f"reading {where}", "use more hosts")
+        values, stored = (node["data"], node["data"].size) if is_sparse else (node, None)
+        shape, dtype = (n, m) if is_sparse else node.shape, values.dtype
+    if len(shape) == 2:
+        announce(Size.once_checked(shape[0], shape[1], dtype, stored))
+    pointers = 24 * n * by_columns  # Each rank has some columns of all rows.
+    needed = (1 + by_columns) * size / comm.size + pointers
+    require_memory(comm, needed, f"reading {where}", "use more hosts", replicated=pointers)
     layout = RowLayout.even(comm, m if by_columns else n)
     with opened(comm, source.path) as file:
         node = find_node(file, source)

@@ -10,6 +10,7 @@ from mpi4py import MPI
 from hpcspec.io.source import Source, reading
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.memory import require_memory
+from hpcspec.parallel.planning import Size, announce
 from hpcspec.parallel.rows import RowLayout
 
 
@@ -40,6 +41,8 @@ def read_npy(comm: MPI.Intracomm, source: Source) -> np.ndarray:
     """This rank's rows. Collective."""
     with together(comm), reading(source.path):
         array = mapped(source)
+    if array.ndim == 2:
+        announce(Size.once_checked(len(array), array.shape[1], array.dtype))
     layout = RowLayout.even(comm, len(array))
     mine = array[layout.start : layout.stop]
     require_memory(comm, mine.nbytes, f"reading {source.path}", "use more hosts")

@@ -19,6 +19,7 @@ from hpcspec.linalg.assemble import assemble
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import index_type
 from hpcspec.parallel.memory import require_memory
+from hpcspec.parallel.planning import Size, announce
 from hpcspec.parallel.rows import RowLayout
 from hpcspec.spelling import listed
 
@@ -178,6 +179,8 @@ def _read_dense(comm: MPI.Intracomm, source: Source, names: list[str]) -> np.nda
         member = _Member(archive, name)
     if not member.shape:
         raise InputError(f"{source} holds a single value, not rows")
+    if len(member.shape) == 2:
+        announce(Size.once_checked(member.shape[0], member.shape[1], member.dtype))
     size = math.prod(member.shape) * member.dtype.itemsize
     require_memory(comm, size / comm.size, f"reading {source}", "use more hosts")
     with _opened(comm, source) as archive:

@@ -13,7 +13,7 @@ from hpcspec.io.careful import Column
 from hpcspec.io.cells import FILLED
 from hpcspec.io.columns import Columns
 from hpcspec.io.dataset import TEXT_OPTIONS, Dataset, Reading, ReadOptions
-from hpcspec.io.delimited import read_columns
+from hpcspec.io.delimited import estimated_rows, read_columns
 from hpcspec.io.dialect import Dialect
 from hpcspec.io.filling import Filling
 from hpcspec.io.pieces import WithPiece, side_by_side, stack_and_move
@@ -23,6 +23,8 @@ from hpcspec.io.source import Source
 from hpcspec.io.strings import as_ids, as_labels, factorise
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.memory import require_memory
+from hpcspec.parallel.planning import Size, announce
 from hpcspec.parallel.rows import RowLayout
 
 _TOTALS = ("total", "totals", "grand total", "sum")
@@ -108,6 +110,10 @@ def plan_table(
 def read_table(comm: MPI.Intracomm, reading: Reading) -> Dataset:
     """The features, the ids and the label columns of a table. Collective."""
     dialect, roles, texts, columns = plan_table(comm, reading)
+    if n := estimated_rows(comm, [dialect]):
+        announce(Size(n, len(roles.features), 8))
+        work = f"reading about {n:,} rows of {dialect.body.path}"
+        require_memory(comm, 8 * n * len(columns) / comm.size, work, "use more hosts")
 
     def pack(values: list[Any]) -> tuple[list[Any], np.ndarray, np.ndarray]:
         forms = values[-1] if reading.is_view else np.empty(0, np.int8)

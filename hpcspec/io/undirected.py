@@ -8,7 +8,13 @@ import scipy.sparse as sp
 from hpcspec.io.dataset import Dataset, ReadOptions
 from hpcspec.linalg.assemble import entry_rows
 from hpcspec.parallel.errors import InputError, raise_together
+from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.rows import RowLayout
+
+
+def merging_bytes(listed: float, weight_bytes: int) -> float:
+    """What `graph_from_edges` needs beside so many edges, even if each is listed both ways."""
+    return listed * (8 + 2 * weight_bytes)
 
 
 def graph_from_edges(
@@ -21,6 +27,9 @@ def graph_from_edges(
     """The symmetric rows, without a diagonal, of edges that any rank may hold. Collective."""
     from hpcspec.io.merging import merged_edges  # Its kernels take a while to load.
 
+    comm, listed = layout.comm, layout.comm.allreduce(len(sources))
+    needed = merging_bytes(listed / comm.size, 0 if weights is None else weights.itemsize)
+    require_memory(comm, needed, f"making a graph of {listed:,} edges", "use more hosts")
     rule = options.symmetrise or "max"
     rows, (loops, listed, arcs, edges) = merged_edges(
         layout, sources, targets, weights, adds=rule == "sum"

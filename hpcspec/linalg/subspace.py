@@ -28,6 +28,11 @@ def dependence_cut(dtype: Any) -> float:
     return 1e-5 if dtype == np.float32 else 1e-11
 
 
+def block_width(count: int) -> int:
+    """Columns of a block: the spare ones speed convergence and expose repeated eigenvalues."""
+    return -(-(count + max(4, count // 5)) // LANES) * LANES
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """The `count` lowest pairs of L u = lambda M u. Components 0 to n_null - 1 are null vectors."""
@@ -46,8 +51,7 @@ class Problem:
 
     @property
     def width(self) -> int:
-        """Columns of a block: the spare ones speed convergence and expose repeated eigenvalues."""
-        return -(-(self.count + max(4, self.count // 5)) // LANES) * LANES
+        return block_width(self.count)
 
     @property
     def mass(self) -> np.ndarray:

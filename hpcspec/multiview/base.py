@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 
 from hpcspec.core.base import Estimator
+from hpcspec.core.footprint import planned
 from hpcspec.core.inputs import check_column_names, column_names
 from hpcspec.core.numbering import names_and_sizes
 from hpcspec.core.options import check_choice, check_count
@@ -29,6 +30,7 @@ from hpcspec.multiview.scaling import (
 )
 from hpcspec.multiview.views import check_views, listed_views, with_absent_views
 from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.planning import Size
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.parallel.runtime import enter
@@ -76,7 +78,13 @@ class MultiViewEstimator(ClusterMixin, Estimator):
         for v, facts in enumerate(report.facts["views"]):
             if facts.get("missing") == layout.n:
                 raise InputError(f"views[{v}] is missing for every sample; leave it out")
+        self._require_memory([Size.of(report.comm, X) for X in views], report)
         return views, layout, present
+
+    def _planned_width(self, n: int) -> int:
+        """The clusters or the embedding's columns, whichever are more."""
+        counts = (getattr(self, name, None) for name in ("n_clusters", "n_components"))
+        return max(planned(count, 1, n) for count in counts)
 
     def _find_absent_zeros(
         self, views: list[Matrix], present: np.ndarray, layout: RowLayout, report: Report

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from hpcspec.cluster.modularity import ModularityClustering
 from hpcspec.cluster.partitioner import Settings
 from hpcspec.cluster.regularisation import Attempt
 from hpcspec.cluster.spectral import SpectralClustering
+from hpcspec.core.footprint import largest, planned
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.graph.links import Links
 from hpcspec.linalg.tall import unit_rows
@@ -33,6 +35,7 @@ from hpcspec.multiview.scaling import kinds_per_view
 from hpcspec.multiview.space_fit import SpaceFit
 from hpcspec.multiview.weighing import checked_weights
 from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.planning import Bytes, Size, between
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.reduce.eigenmap import LaplacianEigenmap
@@ -40,6 +43,7 @@ from hpcspec.reduce.eigenmap import LaplacianEigenmap
 # While the number of clusters is unknown, the views keep axes enough for many, and a sample gets
 # neighbours enough for few.
 _MANY_CLUSTERS, _FEW_CLUSTERS = 30, 10
+_PLANNED_AXES = 64
 
 
 class MultiViewClustering(LinkedViews):
@@ -114,6 +118,14 @@ class MultiViewClustering(LinkedViews):
         self._keep_weights(self._space_["weights"], report)
         self._extend([everything], layout, ids, report, placed)
         return self
+
+    def _working_bytes(self, sizes: Sequence[Size], ranks: int) -> Bytes:
+        n = sizes[0].rows
+        k = planned(self.n_clusters, _FEW_CLUSTERS)
+        count = planned(self.n_neighbors, max(broad_count(n, k), NARROW_NEIGHBOURS))
+        joint = Size(n, sum(min(size.columns, _PLANNED_AXES) for size in sizes), 4)
+        joining = between(1, 2.5) * joint.nbytes / ranks
+        return largest(joining, self._bytes_for_spaces([joint], count, ranks))
 
     def _cluster(
         self, rows: Any, trust: Any, layout: RowLayout, k: int | None, nominal: int, seed: int,

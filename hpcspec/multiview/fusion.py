@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
 
+from hpcspec.core.footprint import planned
 from hpcspec.core.options import check_choice, check_count
 from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.linalg.tall import unit_rows
@@ -17,6 +19,7 @@ from hpcspec.multiview.pieces import Pieces, clustered, unit_embedding
 from hpcspec.multiview.sampling import is_constant
 from hpcspec.multiview.spectra import GaussianSpectra, NeighbourSpectra, Spectra
 from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.planning import Bytes, Size
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 
@@ -64,6 +67,11 @@ class GraphFusion(LinkedViews):
     def _square_matrices(self, n_views: int) -> int:
         """How many are held at once, with one for the distances being sorted or added."""
         return 1 + (min(n_views, 2) if self._ADDS_GRAPHS else n_views)
+
+    def _working_bytes(self, sizes: Sequence[Size], ranks: int) -> Bytes:
+        if self._is_gaussian(sizes[0].rows):  # Its n x n matrices have a check of their own.
+            return 0
+        return self._bytes_for_spaces(sizes, planned(self.n_neighbors, 1) + 1, ranks)
 
     def _fit_spaces(
         self, views: list[Matrix], varies: np.ndarray, layout: RowLayout

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ import numpy as np
 from mpi4py import MPI
 from sklearn.base import TransformerMixin
 
+from hpcspec.core.footprint import planned
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.linalg.kmeans import best_start
 from hpcspec.linalg.tall import unit_rows
@@ -25,11 +27,11 @@ from hpcspec.multiview.sampling import sampled_views
 from hpcspec.multiview.weighted_gaussian import Solution, WeightedGaussian, balanced_weights
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
-from hpcspec.parallel.memory import require_memory
+from hpcspec.parallel.planning import Bytes, Size, between
 from hpcspec.parallel.random import substream
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
-from hpcspec.reduce.kernels import KernelMap
+from hpcspec.reduce.kernels import KernelMap, kernel_bytes
 from hpcspec.reduce.principal import principal_axes
 from hpcspec.reduce.space import FeatureSpace
 
@@ -88,6 +90,15 @@ class MultiKernelKMeans(TransformerMixin, MultiViewEstimator):
     ) -> None:
         self._store_options(locals())
 
+    def _working_bytes(self, sizes: Sequence[Size], ranks: int) -> Bytes:
+        n = sizes[0].rows
+        count = min(planned(self.view_components, 2 * planned(self.n_clusters, 1, n)), n)
+        row = (4 if n >= _SINGLE_ROWS else 8) * len(sizes) * count + 8 * self._planned_width(n)
+        shared = sum(size.nbytes for size in sizes) + between(1, 2) * row * n
+        landmarks = min(planned(self.n_landmarks, max(_LANDMARKS, 2 * count)), n)
+        sample = min(max(_SAMPLE_ROWS, 4 * landmarks), n)
+        return shared / ranks + between(1, 2) * kernel_bytes(landmarks, sample / ranks)
+
     def fit(self, views: Any, y: Any = None) -> Self:
         """Cluster this rank's rows of each view. Collective."""
         comm, seed, report = self._begin_fit()
@@ -98,8 +109,6 @@ class MultiKernelKMeans(TransformerMixin, MultiViewEstimator):
         count = 2 * k if self.view_components is None else self.view_components
         count = min(check_count("view_components", count), layout.n)
         self._in_float32_ = layout.n >= _SINGLE_ROWS
-        needed = (4 if self._in_float32_ else 8) * layout.n_local * len(views) * count
-        require_memory(comm, needed, f"{count:,} components of each view", "lower view_components")
         views = self._scaled(views, layout, report)
         with report.stage("kernel"):
             Z = self._components(views, self._fit_maps(views, layout, count, seed, report))

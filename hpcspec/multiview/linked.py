@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from hpcspec.core.footprint import GraphPlan, largest, planned
 from hpcspec.core.new_points import LACKS_TRAINING_ROWS, EmbedsNewRows, LabelsNewRows
 from hpcspec.core.numbering import names_and_sizes
 from hpcspec.core.options import check_count
@@ -17,11 +19,17 @@ from hpcspec.multiview.linkers import LandmarkLinker, SpacesLinker, as_training,
 from hpcspec.multiview.sampling import sampled_views
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import all_rows
+from hpcspec.parallel.planning import Bytes, Size, between
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 
 _LANDMARKS, _LANDMARKS_PER_CLUSTER = 200_000, 200
 _LANDMARK_REACH = 0.6
+_LINKS = 10
+
+
+def _usual_landmarks(k: int) -> int:
+    return max(_LANDMARKS, _LANDMARKS_PER_CLUSTER * k)
 
 
 class LinkedViews(LabelsNewRows, EmbedsNewRows, MultiViewEstimator):
@@ -72,6 +80,30 @@ class LinkedViews(LabelsNewRows, EmbedsNewRows, MultiViewEstimator):
     def _space_widths(self) -> list[int]:
         return self.n_features_per_view_
 
+    def _bytes_for_spaces(self, spaces: Sequence[Size], count: int, ranks: int) -> Bytes:
+        """A rank's need for the spaces, the graphs of `count` neighbours in each, and `_extend`."""
+        n = spaces[0].rows
+        k, held = self._planned_width(n), sum(space.nbytes for space in spaces)
+        share = min(planned(self.n_landmarks, _usual_landmarks(k)) / n, 1)
+        samples = [
+            space._replace(
+                rows=round(n * share), stored=space.stored and round(space.stored * share)
+            )
+            for space in spaces
+        ]
+        graphs = [GraphPlan.of_neighbours(sample, count, ranks) for sample in samples]
+        others = between(16, 40) * sum(graph.entries for graph in graphs[1:])
+        solve = between(graphs[0].eigensolve(k, False), graphs[0].eigensolve(k, True))
+        if self.n_clusters is None:
+            solve = largest(solve, graphs[0].choosing(getattr(self, "max_clusters", None)))
+        fit = others + largest(solve, *(graph.making for graph in graphs))
+        if share == 1:
+            return held / ranks + fit
+        # Every rank gets a copy of the landmarks, and an index of them.
+        links = between(40, 60) * _LINKS * len(spaces) + between(8, 24) * k
+        extension = links * n / ranks + between(2, 4) * held * share + between(0, 200) * n * share
+        return held * (1 + share) / ranks + largest(fit, extension)
+
     def _landmarks(
         self,
         spaces: list[Matrix],
@@ -81,7 +113,7 @@ class LinkedViews(LabelsNewRows, EmbedsNewRows, MultiViewEstimator):
         eligible: np.ndarray | None = None,
     ) -> tuple[list[Matrix], RowLayout, np.ndarray]:
         """The spaces' rows that the graph is made of, their layout and numbers. Collective."""
-        count = max(_LANDMARKS, _LANDMARKS_PER_CLUSTER * k)
+        count = _usual_landmarks(k)
         if (given := self.n_landmarks) is not None:
             count = check_count("n_landmarks", given, max(k, self.n_components or 0) + 1)
         parts = [*spaces, layout.indices()]

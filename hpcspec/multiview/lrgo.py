@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from operator import itemgetter
 from typing import Any, ClassVar, Self
@@ -23,6 +24,7 @@ from hpcspec.multiview.transitions import (
     check_penalty,
     tightness,
 )
+from hpcspec.parallel.planning import Bytes, Size
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 
@@ -117,8 +119,7 @@ class LRGO(LandmarkForm):
                 penalties = low_rank.default_penalties(comm, graphs, counts[0], *given)
                 return low_rank.solve(comm, graphs, penalties, schedule, self.svt, seed)
 
-        is_exact = self.form == "exact" or (self.form == "auto" and layout.n <= _MOST_EXACT_ROWS)
-        fit = self._fit_exact if is_exact else self._fit_landmarks
+        fit = self._fit_exact if self._is_exact(layout.n) else self._fit_landmarks
         labels, found, facts = fit(views, layout, counts, solve, seed, report)
         for name, value in asdict(found.penalties).items():
             facts[f"{name}_penalty"] = value if value < math.inf else None
@@ -128,6 +129,13 @@ class LRGO(LandmarkForm):
         )  # fmt: skip
         self._centre_labels_ = self._finish(labels, counts[0], found.weights, layout, report)
         return self
+
+    def _is_exact(self, n: int) -> bool:
+        return self.form == "exact" or (self.form == "auto" and n <= _MOST_EXACT_ROWS)
+
+    def _working_bytes(self, sizes: Sequence[Size], ranks: int) -> Bytes:
+        """The exact form's n x n matrices have a check of their own."""
+        return 0 if self._is_exact(sizes[0].rows) else self._bytes_for_landmarks(sizes, ranks)
 
     def _fit_exact(
         self, views: list[Matrix], layout: RowLayout, counts: tuple[int, int], solve: Solver,

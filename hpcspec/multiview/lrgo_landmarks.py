@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from hpcspec.core.footprint import planned
 from hpcspec.core.new_points import LACKS_TRAINING_ROWS
 from hpcspec.core.options import check_count
 from hpcspec.linalg.kmeans import cluster_totals, nearest_centres
@@ -33,7 +34,7 @@ from hpcspec.multiview.transitions import (
 )
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
-from hpcspec.parallel.memory import require_memory
+from hpcspec.parallel.planning import Bytes, Size, between
 from hpcspec.parallel.random import RowSample, substream
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout, gather_rows
@@ -51,23 +52,26 @@ class LandmarkForm(ConsensusEstimator):
     _weighting_: list[Any]
     """The arguments of each LandmarkGraph that follow its landmarks."""
 
-    def _landmark_sizes(
-        self, layout: RowLayout, m: int, counts: tuple[int, int]
-    ) -> tuple[int, int]:
-        """The landmarks and the fitted rows, if they fit. Collective."""
+    def _landmark_sizes(self, n: int, counts: tuple[int, int]) -> tuple[int, int]:
+        """The landmarks and the fitted rows."""
         # A sample's neighbours among the landmarks should lie in its own cluster.
         usual = max(200, min(20 * counts[0], 1000), 5 * counts[0], 2 * counts[1])
-        p = min(int(self.n_landmarks or usual), layout.n)
-        if p < max(counts):
-            raise InputError(f"n_landmarks={p} cannot give {max(counts)} clusters or components")
-        fitted = min(max(_FITTED_ROWS, 10 * p), layout.n)
-        copies = 9 + 3 * m * (self.graph != "neighbors")
-        needed = 8 * p * (copies * fitted * layout.n_local / layout.n + WHOLE_MATRICES * p)
-        remedy = "lower n_landmarks, or use more hosts"
-        if self.keep_noise:
-            needed, remedy = needed + 4 * p * (m + 1) * layout.n_local, f"drop keep_noise, {remedy}"
-        require_memory(layout.comm, needed, f"LRGO with {p:,} landmarks", remedy)
-        return p, fitted
+        p = min(planned(self.n_landmarks, usual), n)
+        return p, min(max(_FITTED_ROWS, 10 * p), n)
+
+    def _bytes_for_landmarks(self, sizes: Sequence[Size], ranks: int) -> Bytes:
+        n, m = sizes[0].rows, len(sizes)
+        k = planned(self.n_clusters, 1, n)
+        p, fitted = self._landmark_sizes(n, (k, planned(self.n_components, k, n)))
+        copies = between(5, 9) + 3 * m * between(
+            self.graph == "gaussian", self.graph != "neighbors"
+        )
+        row = between(16, 40) * self._planned_width(n) + 4 * p * (m + 1) * bool(self.keep_noise)
+        shared = sum(size.nbytes for size in sizes) + 8 * p * copies * fitted + row * n
+        return shared / ranks + 8 * WHOLE_MATRICES * p**2
+
+    def _memory_remedy(self) -> str:
+        return "drop keep_noise, " * bool(self.keep_noise) + "lower n_landmarks"
 
     def _fit_landmarks(
         self, views: list[Matrix], layout: RowLayout, counts: tuple[int, int], solve: Solver,
@@ -75,7 +79,9 @@ class LandmarkForm(ConsensusEstimator):
     ) -> tuple[np.ndarray, Consensus, dict[str, Any]]:  # fmt: skip
         """Leave the model; return the labels, the sample's consensus and facts. Collective."""
         comm, ids, (k, width) = layout.comm, layout.indices(), counts
-        p, n_fitted = self._landmark_sizes(layout, len(views), counts)
+        p, n_fitted = self._landmark_sizes(layout.n, counts)
+        if p < max(counts):
+            raise InputError(f"n_landmarks={p} cannot give {max(counts)} clusters or components")
         dtype = np.float64 if n_fitted == layout.n else np.float32
         views = self._scaled(views, layout, report)
         chosen, sample = (

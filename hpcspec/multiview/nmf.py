@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import scipy.sparse as sp
 from mpi4py import MPI
 from sklearn.base import TransformerMixin
 
+from hpcspec.core.footprint import planned
 from hpcspec.core.inputs import entry_position
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.linalg.dense import serial_eigh
@@ -20,7 +22,7 @@ from hpcspec.multiview.factorisation import Factorisation, lift, start_from_labe
 from hpcspec.multiview.profile import Profile
 from hpcspec.multiview.sampling import is_constant, sampled_views
 from hpcspec.parallel.errors import InputError, raise_together
-from hpcspec.parallel.memory import require_memory
+from hpcspec.parallel.planning import Bytes, Size, between
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.reduce.principal import principal_axes
@@ -70,16 +72,20 @@ class MultiNMF(TransformerMixin, MultiViewEstimator):
     ) -> None:
         self._store_options(locals())
 
+    def _working_bytes(self, sizes: Sequence[Size], ranks: int) -> Bytes:
+        n, m = sizes[0].rows, len(sizes)
+        rank = planned(self.n_components, self._planned_width(n), n)
+        shared = sum(size.nbytes for size in sizes) + between(8, 12) * rank * (m + 3) * n
+        replicated = 8 * rank * (5 * sum(size.columns for size in sizes) + 6 * m**2 * rank)
+        return shared / ranks + replicated
+
     def fit(self, views: Any, y: Any = None) -> Self:
         """Factorise and cluster this rank's rows of each view. Collective."""
-        comm, seed, report = self._begin_fit()
+        _, seed, report = self._begin_fit()
         views, layout = self._first_views(views, report)
         k = self._checked_count(layout.n)
         rank = self._checked_count(layout.n, "n_components", k)
         self._check_options(k, rank, len(views))
-        held = (len(views) + 3) * layout.n_local + 5 * self.n_features_in_
-        needed = 8 * rank * (held + 6 * len(views) ** 2 * rank)
-        require_memory(comm, needed, f"a factorisation of rank {rank:,}", "lower n_components")
         given, views = views, self._scaled(views, layout, report, usual="range")
         self._refuse_negative(views, layout)
         self._factors_ = np.array(

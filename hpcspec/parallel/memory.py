@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 import os
 import resource
+import sys
+from bisect import bisect_left
 from collections import Counter
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
 
@@ -14,11 +17,21 @@ from mpi4py import MPI
 from hpcspec.parallel.cgroups import number_after, room_in_groups
 from hpcspec.parallel.errors import InputError
 
+_MOST_RANKS = 1 << 24
+
 
 def _host_bytes() -> int:
     free_kib = number_after("MemAvailable:", Path("/proc/meminfo"))
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return installed if free_kib is None else 1024 * free_kib
+
+
+def free_addresses() -> int:
+    """What `ulimit -v` leaves to this process."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY:
+        return sys.maxsize
+    return max(limit - 1024 * (number_after("VmSize:", Path("/proc/self/status")) or 0), 0)
 
 
 def memory_per_rank(comm: MPI.Intracomm) -> int:
@@ -29,11 +42,7 @@ def memory_per_rank(comm: MPI.Intracomm) -> int:
         name for other, names in comm.allgather((host, [*pools])) if other == host for name in names
     )
     share = min(room // sharers[name] for name, room in pools.items())
-    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
-    if address_space != resource.RLIM_INFINITY:
-        mapped = 1024 * (number_after("VmSize:", Path("/proc/self/status")) or 0)
-        share = min(share, max(address_space - mapped, 0))
-    return comm.allreduce(share, op=MPI.MIN)
+    return comm.allreduce(min(share, free_addresses()), op=MPI.MIN)
 
 
 def gigabytes(size: float) -> str:
@@ -41,14 +50,25 @@ def gigabytes(size: float) -> str:
     return f"{Decimal(f'{size / 1e9:.3g}'):,f} GB"
 
 
+def fewest_ranks(need: Callable[[int], float], free: float, above: int) -> int | None:
+    """The count at which a rank's `need`, which falls as they are added, is `free`; if any."""
+    ranks = bisect_left(range(_MOST_RANKS), True, above + 1, key=lambda count: need(count) <= free)
+    return ranks if ranks < _MOST_RANKS else None
+
+
+def on_hosts(comm: MPI.Intracomm, ranks: int) -> str:
+    """A number of ranks for a message, with as many to a host as now. Collective."""
+    hosts = math.ceil(ranks * len(set(comm.allgather(MPI.Get_processor_name()))) / comm.size)
+    return f"{ranks:,} ranks with that much each, on {hosts:,} hosts"
+
+
 def _ranks_that_serve(comm: MPI.Intracomm, needed: float, replicated: float, free: int) -> str:
     """Collective."""
     replicated = comm.allreduce(float(replicated), op=MPI.MAX)
-    if replicated >= free:
-        return " (each rank needs more memory, however many there are)"
-    ranks = math.ceil(comm.size * (needed - replicated) / (free - replicated))
-    hosts = math.ceil(ranks * len(set(comm.allgather(MPI.Get_processor_name()))) / comm.size)
-    return f" (this step takes at least {ranks:,} ranks with that much each, on {hosts:,} hosts)"
+    shared = comm.size * (needed - replicated)
+    if ranks := fewest_ranks(lambda count: replicated + shared / count, free, comm.size):
+        return f" (this step takes at least {on_hosts(comm, ranks)})"
+    return " (each rank needs more memory, however many there are)"
 
 
 def require_memory(

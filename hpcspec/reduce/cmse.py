@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -15,7 +15,9 @@ import numpy as np
 from mpi4py import MPI
 from sklearn.base import clone
 
+from hpcspec.core.footprint import GraphPlan, planned
 from hpcspec.core.graph_estimator import GraphEstimator, reported_components
+from hpcspec.core.inputs import as_sparse
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.core.pencil_input import given_pencil
 from hpcspec.core.scaling import fit_scaling
@@ -23,6 +25,7 @@ from hpcspec.graph.neighbors import Neighbours, find_neighbours
 from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.linalg.tall import fix_signs
 from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.planning import Bytes, Size
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.parallel.runtime import enter
@@ -38,11 +41,12 @@ from hpcspec.reduce.graph_rows import GraphRows, lifted
 from hpcspec.reduce.inference import with_inferred_classes
 from hpcspec.reduce.prediction import Predictor
 from hpcspec.reduce.sample_search import given_subspace, graph_subspace, reached_part
-from hpcspec.reduce.searched import Request, Subspace
+from hpcspec.reduce.searched import Request, Subspace, low_window
 from hpcspec.reduce.subspace import SubspacePlan
 from hpcspec.reduce.targets import Labelling
 
 _STATIONARY = 1e-6
+_PENCIL_BYTES_PER_ENTRY = 16
 _PAIR = "a pair of matrices (matrices are not saved)"
 
 
@@ -210,6 +214,26 @@ class CMSE(Predictor, GraphEstimator):
             return "laplacian"
         return "lpp" if lacks_labels or self.target == "numeric" else "lfda"
 
+    def _working_bytes(
+        self, sizes: Sequence[Size], ranks: int, name: str | None = None, width: int = 0
+    ) -> Bytes:
+        """Until the labels tell the pencil's `name` and the `width`, the least is assumed."""
+        size, name = sizes[0], name or self._pencil_name(lacks_labels=False)
+        width = min(width or planned(self.n_components, 1), size.rows)
+        if name in PENCILS:
+            graph = self._graph_plan(size, ranks) if PENCILS[name].needs_graph else None
+            return self._bytes_for_map(size, ranks, width, graph)
+        if name != "laplacian":
+            return 0
+        # How many eigenvalues lie in an interval is found, and checked, as the solver goes.
+        usual = low_window(width, 1).count if self.interval is None else None
+        count = planned(self.n_eigenvalues or usual, 1, size.rows)
+
+        def on_graph(graph: GraphPlan, _: int) -> Bytes:
+            return graph.eigensolve(count, is_exact=True) + _PENCIL_BYTES_PER_ENTRY * graph.entries
+
+        return self._bytes_with_graph(sizes, ranks, on_graph)
+
     def _search(self, X: Any, y: Any, models: list[Self]) -> tuple[Subspace, Labelling, Request]:
         """The subspace for all the `models`, which is nearly all the work of a fit."""
         comm, seed, report = self._begin_fit()
@@ -221,6 +245,10 @@ class CMSE(Predictor, GraphEstimator):
             X, layout = self._first_look(comm, X, self.affinity == "precomputed")
             given = self._labelling(y, layout, report)
             name = self._pencil_name(lacks_labels=given.is_partial)
+            if self.affinity == "precomputed":
+                X = as_sparse(comm, X)
+            working = partial(self._working_bytes, name=name, width=request.widest(given))
+            self._require_memory([Size.of(comm, X)], report, working=working)
         report.facts["cmse"] = {"pencil": name, "labelled": given.targets.n}
         if name in PENCILS:
             return self._search_features(X, given, request, name), given, request

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from mpi4py import MPI
 
+from hpcspec.core.footprint import GraphPlan, planned
 from hpcspec.core.graph_estimator import reported_components
 from hpcspec.core.new_points import EmbedsNewRows, RemembersGraph
 from hpcspec.core.options import check_count, check_positive
@@ -15,6 +16,7 @@ from hpcspec.linalg.eigensolver import lowest_eigenpairs
 from hpcspec.linalg.tall import fix_signs
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.planning import Bytes
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import RowLayout
 
@@ -79,6 +81,9 @@ class LaplacianEigenmap(EmbedsNewRows, RemembersGraph):
         self._embed(self._graph(X, layout, seed, report), layout, seed, report)
         self.report_ = report.facts
         return self
+
+    def _bytes_on_graph(self, graph: GraphPlan, n: int) -> Bytes:
+        return graph.eigensolve(planned(self.n_components, 1, n) + 1, is_exact=True)
 
     def _embed(self, graph: Adjacency, layout: RowLayout, seed: int, report: Report) -> None:
         comm, count = layout.comm, int(self.n_components)

@@ -33,7 +33,6 @@ from hpcspec.linalg.sparse_products import times_sparse
 from hpcspec.linalg.tall import row_chunks
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.jit import kernel as compiled
-from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.reduce.features import CentredRows, column_means, dense
@@ -320,20 +319,18 @@ def kernel_factor(
     return rough * math.sqrt(layout.n / scatter) if scatter > 0 else rough
 
 
+def kernel_bytes(count: int, rows: float) -> float:
+    """For a rank's rows of Phi with so many landmarks, and the landmarks' own matrices."""
+    return 8 * count * (_GRAM_COPIES * count + rows)
+
+
 def fit_kernel_features(
     X: Matrix, layout: RowLayout, kernel: Kernel, n_landmarks: int | None, seed: int, report: Report
 ) -> KernelFeatures:
-    """The map for this rank's checked rows; refused if their Phi would not fit. Collective."""
+    """The map for this rank's checked rows. Collective."""
     comm = layout.comm
     count = DEFAULT_LANDMARKS if n_landmarks is None else check_count("n_landmarks", n_landmarks, 2)
     count = min(count, layout.n)
-    require_memory(
-        comm,
-        8 * count * (_GRAM_COPIES * count + layout.n_local),
-        f"a kernel with {count:,} landmarks",
-        "lower n_landmarks, or use more hosts",
-        replicated=8 * _GRAM_COPIES * count**2,
-    )
     with report.stage("kernel"):
         mean = column_means(X, layout)
         landmarks = choose_landmarks(CentredRows(X, mean), layout, count, seed)

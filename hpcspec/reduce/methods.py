@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from mpi4py import MPI
 
+from hpcspec.core.footprint import planned
 from hpcspec.core.graph_estimator import GraphEstimator
 from hpcspec.core.inputs import check_rows
 from hpcspec.core.labels import encode_classes, warn_if_measurements
@@ -16,6 +18,7 @@ from hpcspec.core.options import check_count, check_positive
 from hpcspec.linalg.operators import column_products
 from hpcspec.linalg.tall import fix_signs
 from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.planning import Bytes, Size
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.parallel.runtime import enter
@@ -56,6 +59,7 @@ class _Reduction(TraceEstimator):
         with report.stage("check"):
             X, layout = self._first_look(comm, X)
             codes = self._class_codes(y, layout, report)
+            self._require_memory([Size.of(comm, X)], report)
         space = self._feature_space(X, layout, seed, report)
         B = self._find_map(space, codes)
         with report.stage("embed"):
@@ -68,6 +72,12 @@ class _Reduction(TraceEstimator):
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         """Fit, and return a copy of `embedding_`."""
         return self.fit(X, y).embedding_.copy()
+
+    def _working_bytes(self, sizes: Sequence[Size], ranks: int) -> Bytes:
+        usual = max(len(getattr(self, "classes_", ())) - 1, 1)
+        width = planned(self.n_components, usual, sizes[0].rows)
+        graph = self._graph_plan(sizes[0], ranks) if isinstance(self, GraphEstimator) else None
+        return self._bytes_for_map(sizes[0], ranks, width, graph)
 
     def _orient(self, layout: RowLayout) -> None:
         """Make each column's largest entry positive, unless the column is only rounding."""

@@ -7,11 +7,13 @@ from typing import Any, Self
 import numpy as np
 from mpi4py import MPI
 
+from hpcspec.core.footprint import GraphPlan, planned
 from hpcspec.core.new_points import EmbedsNewRows, RemembersGraph
 from hpcspec.core.options import check_count, check_positive
 from hpcspec.graph.modularity import top_modularity_pairs
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.planning import Bytes
 
 # An eigenvalue below this share of the mean degree is zero but for rounding.
 _ZERO = 1e-9
@@ -90,6 +92,9 @@ class ModularityEmbedding(EmbedsNewRows, RemembersGraph):
         self._expected_sums_ = resolution * reduced(comm, (graph.degrees / volume) @ vectors)
         self.report_ = report.facts
         return self
+
+    def _bytes_on_graph(self, graph: GraphPlan, n: int) -> Bytes:
+        return graph.eigensolve(planned(self.n_components, 1, n), is_exact=True)
 
     def _extended(self, sums: np.ndarray, degrees: np.ndarray) -> np.ndarray:
         """A new vertex's row of M u = lambda u, solved; the neighbours' mean if lambda is 0."""

@@ -23,13 +23,16 @@ import numpy as np
 from sklearn.base import TransformerMixin
 
 from hpcspec.core.base import Estimator
+from hpcspec.core.footprint import GraphPlan, largest, planned
 from hpcspec.core.scaling import Scaling
 from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.planning import Bytes, Size, between
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.parallel.runtime import enter
+from hpcspec.reduce.coordinates import FORMED_ORDER
 from hpcspec.reduce.features import CentredRows
-from hpcspec.reduce.kernels import Kernel, KernelMap
+from hpcspec.reduce.kernels import DEFAULT_LANDMARKS, Kernel, KernelMap, kernel_bytes
 from hpcspec.reduce.space import FeatureSpace
 
 
@@ -66,6 +69,25 @@ class TraceEstimator(TransformerMixin, Estimator):
             if getattr(self, name) is not None:
                 raise InputError(f"{name} applies only with a kernel, such as kernel='rbf'")
         return None
+
+    def _bytes_for_map(self, size: Size, ranks: int, width: int, graph: GraphPlan | None) -> Bytes:
+        """A rank's need for a map to `width` coordinates, whose pencil may come from a graph."""
+        rows, order = size.rows / ranks, min(size.columns, size.rows)
+        held = (self.scale is not None) * size.nbytes / ranks
+        held += between(12, 36) * (size.stored or 0) / ranks
+        if self.kernel is not None:
+            order = min(planned(self.n_landmarks, DEFAULT_LANDMARKS), size.rows)
+            held += kernel_bytes(order, rows)
+        width = min(width, order)
+        if order <= FORMED_ORDER:  # Chunks of rows are multiplied, and one rank solves.
+            pencil = between(8, 56) * order**2 + between(0, min(30e6, 4 * size.nbytes))
+        else:
+            pencil = between(16, 160) * width * min(size.columns, size.stored or size.columns)
+        stages = [pencil + 60 * rows, (between(16, 24) * width + between(20, 100)) * rows]
+        if graph:
+            weighed = between(0, 150e6) + 200 * graph.ghosts
+            stages += [graph.making, graph.in_input_order() + pencil + weighed]
+        return held + largest(*stages)
 
     def _feature_space(
         self, X: Matrix, layout: RowLayout, seed: int, report: Report

@@ -223,5 +223,5 @@ def test_only_a_demanded_recall_is_pursued_at_any_cost(monkeypatch):
 def test_work_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(InputError, match=r"n_neighbors=999999 needs about .* GB"):
         cluster(np.arange(10.0**6)[:, None], 2, n_neighbors=999_999)
-    with pytest.raises(InputError, match=r"400,000 eigenvectors .* needs about .* GB"):
+    with pytest.raises(InputError, match=r"n_clusters=400000 needs about .* GB"):
         cluster(graphs.path(10**6), 400_000)

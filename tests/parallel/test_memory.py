@@ -76,8 +76,9 @@ def test_reading_is_refused_under_a_jobs_limit(confine, tmp_path):
 
 def test_the_search_counts_its_copy_of_wide_rows(monkeypatch):
     monkeypatch.setattr(memory, "memory_per_rank", lambda _: MB)
-    with pytest.raises(InputError, match="a graph of 100 rows .* 0.00204 GB"):
-        hpcspec.SpectralClustering(2).fit(np.random.default_rng(0).random((100, 5000)))
+    with pytest.raises(InputError, match="the work on 1,000 rows .* GB"):
+        model = hpcspec.SpectralClustering(2, metric="cosine")
+        model.fit(np.random.default_rng(0).random((1000, 2500)))
 
 
 @pytest.mark.mpi

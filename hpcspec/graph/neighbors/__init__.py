@@ -25,14 +25,12 @@ from hpcspec.graph.neighbors.space import LARGEST_QUERY_EXPONENT, Space
 from hpcspec.graph.neighbors.sparse import SparseIndex, sparse_neighbours
 from hpcspec.graph.neighbors.spatial import Regions, spatial_neighbours
 from hpcspec.parallel.errors import InputError
-from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.resuming import Step, Work, kept
 from hpcspec.parallel.rows import Matrix, RowLayout
 
 # Up to this many multiplications, an exact search is about as quick as tuning an approximate one.
 _EXACT_WORK = 2e10
 _EXACT_SPARSE_ROWS = 30_000
-_BYTES_PER_EDGE = 40
 _TIED_CANDIDATES = 8
 
 
@@ -87,10 +85,6 @@ def _searched(
     comm, n = layout.comm, layout.n
     if n > MAX_ROWS:
         raise InputError(f"the neighbour search takes up to {MAX_ROWS:,} rows, not {n:,}")
-    work = f"a graph of {n:,} rows with n_neighbors={k}"
-    # The search keeps the rows once more, in its own order.
-    needed = _BYTES_PER_EDGE * k * n + 4 * comm.allreduce(X.size)
-    require_memory(comm, needed / comm.size, work, "lower it or use more hosts")
     space = Space(X, layout, metric)
     X, layout, is_sparse = space.points, space.layout, space.is_sparse
 
