@@ -39,7 +39,7 @@ class DenseFactor:
 
     def __init__(self, rows: np.ndarray, layout: RowLayout, overwrite: bool = False) -> None:
         self.layout, self._panels = layout, _panels(layout)
-        self._columns = np.array(rows, order="C", copy=None if overwrite else True).T
+        self._columns = (np.asarray if overwrite else np.array)(rows, order="C").T
         self._getrf, self._laswp = get_lapack_funcs(("getrf", "laswp"), (self._columns,))
         self._pivots = np.zeros(layout.n, np.int32)
         self._eliminate()

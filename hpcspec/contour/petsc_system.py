@@ -165,7 +165,7 @@ class System:
         self._values = None
         while True:
             self.pc.setUp()
-            if not self.comm.allreduce(bool(self.pc.getFailedReason()), op=MPI.LOR):
+            if not self.comm.allreduce(self._broke_down(), op=MPI.LOR):
                 return True
             can_retry = self.mumps is not None and self._make_room()
             self._failure = self.mumps.getMumpsInfog(1) if self.mumps is not None else 0
@@ -174,6 +174,15 @@ class System:
             self._create_solver()
             if not can_retry:
                 return False
+
+    def _broke_down(self) -> bool:
+        if hasattr(self.pc, "getFailedReason"):
+            return bool(self.pc.getFailedReason())
+        # An older petsc4py tells only through a KSP that is set up afresh.
+        self.ksp.setConvergedReason(self.PETSc.KSP.ConvergedReason.ITERATING)
+        self.ksp.setOperators(self.matrix)
+        self.ksp.setUp()
+        return self.ksp.getConvergedReason() < 0
 
     def _make_room(self) -> bool:
         """Change what made MUMPS run out of space, if that is why it failed."""
@@ -222,5 +231,20 @@ class System:
                     self.PETSc.Mat().createDense(size, array=values.reshape(-1), comm=self.comm)
                 )
                 owned.callback(matrices[-1].destroy)
-            self.ksp.matSolve(*matrices)
-        return solutions if self.ksp.getConvergedReason() > 0 else None
+            return solutions if self._solve_block(*matrices) else None
+
+    def _solve_block(self, sides: Any, solutions: Any) -> bool:
+        if hasattr(self.ksp, "matSolve"):
+            self.ksp.matSolve(sides, solutions)
+            return self.ksp.getConvergedReason() > 0
+        # In an older petsc4py, only a factor takes many right-hand sides at once.
+        if self.mumps is not None and self.ksp.getType() == "preonly":
+            self.mumps.matSolve(sides, solutions)
+            return True
+        for column in range(sides.getSize()[1]):
+            self.ksp.solve(sides.getDenseColumnVec(column), solutions.getDenseColumnVec(column))
+            for matrix in (sides, solutions):
+                matrix.restoreDenseColumnVec(column)
+            if self.ksp.getConvergedReason() <= 0:
+                return False
+        return True

@@ -98,7 +98,8 @@ def _parse(header: _Header, body: Body, block: Block) -> list[np.ndarray]:
     lines = pc.ascii_trim_whitespace(pc.split_pattern(text, "\n").flatten())
     is_vertex = ~pc.starts_with(lines, "%").to_numpy(zero_copy_only=False)
     is_filled = is_vertex & (pc.binary_length(lines).to_numpy() > 0)
-    words, counts = pc.ascii_split_whitespace(lines.filter(is_filled)), np.zeros(len(lines), int)
+    words = pc.ascii_split_whitespace(pc.filter(lines, is_filled))
+    counts = np.zeros(len(lines), int)
     counts[is_filled] = pc.list_value_length(words).to_numpy()
     words, starts = words.flatten(), offsets_of(counts)
 
