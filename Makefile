@@ -7,6 +7,7 @@ MPIEXEC = "$(CURDIR)/$(ENV_DIR)/bin/mpirun"
 ENV = $(if $(filter file,$(origin PYTHON)),$(ENV_DIR)/.ready)
 LOCAL = MPIEXEC='$(MPIEXEC)' tools/local-mpi.sh
 RANKS = 2 3 4
+TESTS =
 PYTEST = -m pytest --with-mpi -q --color=no
 
 .PHONY: env demo test test-cluster lint bench
@@ -25,10 +26,10 @@ demo: $(ENV)
 	$(LOCAL) $(MPIEXEC) -n 2 "$(PYTHON)" examples/demo.py demo.png
 
 test: $(ENV)
-	$(LOCAL) "$(PYTHON)" $(PYTEST)
+	$(LOCAL) "$(PYTHON)" $(PYTEST) $(TESTS)
 	for ranks in $(RANKS); do \
 		HPCSPEC_TEST_RANKS=$$ranks $(LOCAL) $(MPIEXEC) -n $$ranks \
-			tools/first-rank-speaks.sh "$(PYTHON)" $(PYTEST) -m mpi || exit 1; \
+			tools/first-rank-speaks.sh "$(PYTHON)" $(PYTEST) -m mpi $(TESTS) || exit 1; \
 	done
 
 # Needs root and SLURM's packages; see docs/hpc.md. Between hosts, MPI has to use TCP.
