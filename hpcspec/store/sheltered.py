@@ -38,12 +38,23 @@ class _UncomplainingFile(io.FileIO):
         return size or 0
 
 
+class ShelteredFile(h5py.File):
+    def __init__(self, stream: _UncomplainingFile, mode: str) -> None:
+        super().__init__(stream, mode)
+        self._stream = stream
+
+    def raise_if_failed(self) -> None:
+        """For a long write, which should not go on in vain."""
+        if self._stream.failure:
+            raise self._stream.failure
+
+
 @contextmanager
-def sheltered(path: Path, mode: str) -> Iterator[h5py.File]:
+def sheltered(path: Path, mode: str) -> Iterator[ShelteredFile]:
     """An existing file, for one rank to write as `h5py.File(path, mode)` would."""
     with _UncomplainingFile(path, "r+") as stream:
         try:
-            with h5py.File(stream, mode) as file:
+            with ShelteredFile(stream, mode) as file:
                 yield file
         except Exception:  # As when the library reads back what was never written.
             if not stream.failure:

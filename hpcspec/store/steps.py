@@ -16,7 +16,7 @@ from hpcspec.store.atomic import replacing, writing
 from hpcspec.store.checksum import CHECKSUM, checksum_of_rows
 from hpcspec.store.hdf5 import create_rows, reserve, write_shared
 from hpcspec.store.result import ATTRIBUTES, Result, entries
-from hpcspec.store.sheltered import sheltered
+from hpcspec.store.sheltered import ShelteredFile, sheltered
 
 Step = dict[str, np.ndarray]
 """One rank's next rows of some of the ROW_ENTRIES, as numbers or as bytes of a fixed length."""
@@ -25,7 +25,7 @@ Step = dict[str, np.ndarray]
 class _Writer:
     """The first rank's open file."""
 
-    def __init__(self, file: h5py.File, temporary: Path, n: int, compress: bool) -> None:
+    def __init__(self, file: ShelteredFile, temporary: Path, n: int, compress: bool) -> None:
         self._temporary, self._n, self._compress = temporary, n, compress
         self.file = file
         self.file.attrs.update(ATTRIBUTES)
@@ -49,6 +49,7 @@ class _Writer:
         for name, rows in step.items():
             dataset, self._written = self._datasets[name], start + len(rows)
             dataset[start : self._written] = rows.view(dataset.dtype)
+        self.file.raise_if_failed()
 
     def finish(self, checksums: dict[str, int], result: Result) -> None:
         assert self._written == self._n

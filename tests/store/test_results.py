@@ -1,6 +1,9 @@
 import json
 import os
+import resource
 import subprocess
+import time
+from contextlib import contextmanager
 
 import h5py
 import numpy as np
@@ -10,6 +13,7 @@ from hpcspec import InputError, __version__, local_rows, read
 from hpcspec.store import hdf5
 from hpcspec.store.atomic import check_writable, in_turn, replacing, temporary_file
 from hpcspec.store.result import Model, Result, write_result
+from hpcspec.store.steps import write_result_in_steps
 from tests.helpers import launch, lopsided
 
 
@@ -165,3 +169,56 @@ def test_a_limit_on_the_size_of_files_is_a_plain_error_and_what_fits_is_written(
     assert job.stdout.splitlines() == [f"cannot write {path}: File too large"] * 12 + ["old"]
     assert names_in(tmp_path) == ["out.h5"]
     assert np.array_equal(read(f"{path}:/embedding"), np.zeros((30_000, 2)))
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("split", [local_rows, lopsided])
+@pytest.mark.parametrize("chunk_bytes", [8, 56, 400])
+def test_compressed_chunks_may_span_ranks(comm, mpi_tmp_path, monkeypatch, split, chunk_bytes):
+    monkeypatch.setattr("hpcspec.store.compressed._CHUNK_BYTES", chunk_bytes)
+    numbers = np.random.default_rng(0).normal(size=(61, 3))
+    whole = {"X": numbers, "sign": numbers[:, 0] > 0, "text": numbers[:, 1].astype("U11")}
+    rows = {name: split(values) for name, values in whole.items()}
+    hdf5.write_hdf5(comm, mpi_tmp_path / "out.h5", rows, {}, {}, compress=True)
+    with h5py.File(mpi_tmp_path / "out.h5") as file:
+        for name, values in whole.items():
+            assert np.array_equal(file[name][()].astype(values.dtype), values)
+
+
+@contextmanager
+def size_limit(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.mpi
+def test_compressed_writes_stop_together_and_soon_at_a_size_limit(comm, mpi_tmp_path):
+    path, X = mpi_tmp_path / "out.h5", np.random.default_rng(0).random((60_000, 2))
+    steps = iter([{"embedding": local_rows(X)}] * 100)
+    with size_limit(500_000), pytest.raises(InputError, match="File too large"):
+        hdf5.write_hdf5(comm, path, {"X": local_rows(X)}, {}, {}, compress=True)
+    with size_limit(500_000), pytest.raises(InputError, match="File too large"):
+        write_result_in_steps(comm, path, 100 * len(X), steps, list, compress=True)
+    assert len(list(steps)) > 70
+    comm.Barrier()
+    assert names_in(mpi_tmp_path) == []
+
+
+def test_a_killed_writer_leaves_nothing(tmp_path):
+    script = """
+import os, pathlib, sys
+from mpi4py import MPI
+from hpcspec.store.atomic import replacing
+with replacing(MPI.COMM_WORLD, pathlib.Path(sys.argv[1])) as temporary:
+    temporary.write_text("half")
+    os.kill(os.getpid(), 9)
+"""
+    assert launch(None, "-c", script, tmp_path / "$(a) 'b'.csv").returncode == -9
+    deadline = time.monotonic() + 30
+    while names_in(tmp_path) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert names_in(tmp_path) == []
