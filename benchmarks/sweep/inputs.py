@@ -22,7 +22,7 @@ _DEGREE, _WORDS, _STEP = 14, 20_000, 1 << 16
 
 
 def _mixture(
-    rng: Generator, classes: np.ndarray, width: int, dtype: type, latent: int = 8, gap: float = 5.5
+    rng: Generator, classes: np.ndarray, width: int, dtype: type, latent: int = 8, gap: float = 4.5
 ) -> np.ndarray:
     """Gaussians in `latent` dimensions, typically `gap` from the nearest, with a little noise."""
     centres = rng.standard_normal((classes.max() + 1, latent))
