@@ -24,7 +24,7 @@ from tests.helpers import ROOT
 pytestmark = pytest.mark.filterwarnings("ignore::hpcspec.DataWarning")
 
 # Installation, and what needs a scheduler: tests/slurm submits those scripts.
-NOT_RUN = ("pip ", "apt-get ", "export ", "jobs/submit ")
+NOT_RUN = ("pip ", "apt-get ", "python3 -m venv ", "source ", "export ", "jobs/submit ")
 LAUNCHER = re.compile(r"(?:mpirun -n (\d+)|srun(?: --\S+)*) +")
 PETSC_OPTIONS = re.compile(r'PETSC_OPTIONS="(.*?)" +')
 MOST_SAMPLES = 2000
