@@ -12,6 +12,7 @@ from pathlib import Path
 import cases
 from launcher import Launcher
 from networks import NETWORKS
+from scaling_suites import add_scaling_arguments
 from sweep.suites import add_arguments
 
 # Each of these modules maps its suites' names to their functions, in SUITES.
@@ -30,6 +31,7 @@ SUITE_FILES = (
     "stream_suite",
     "reading_suite",
     "collab_suites",
+    "scaling_suites",
     "start_up_suite",
     "sweep.suites",
 )
@@ -52,6 +54,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--all-peers", action="store_true", help="also run the slow peers, once each")
     add("--time-limit", type=float, default=300, help="seconds for one contender")
     add("--peer-python", required=True, help="the Python of the peers' environment")
+    add_scaling_arguments(parser)
     add_arguments(parser)
     arguments = parser.parse_args()
     arguments.sources = cases.Sources(arguments.fashion, arguments.data, arguments.seed)
