@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ class Sender:
     place: int
     title: str
     message: Message
-    columns: slice = slice(None)
+    columns: slice = field(default_factory=lambda: slice(None))
     """Its own among those of its group."""
 
 

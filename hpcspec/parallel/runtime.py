@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import sys
+
+import mpi4py
 from mpi4py import MPI
 
 from hpcspec.parallel.aborting import abort_on_failure, keep_a_channel
@@ -9,6 +12,11 @@ from hpcspec.parallel.threads import cores_per_rank, limit_threads
 
 _PRIVATE_COPY = MPI.Comm.Create_keyval(delete_fn=lambda _comm, _key, copy: copy.Free())
 _CORES = MPI.Comm.Create_keyval()
+
+if mpi4py.__version__.startswith("3."):
+    # It finds no MPI type for an array that spells out the native byte order, as h5py's do.
+    _types, _order = vars(MPI)["_typedict"], "<" if sys.byteorder == "little" else ">"
+    _types.update({_order + code: _types[code] for code in "hiqHIQfd"})
 
 
 def enter(comm: MPI.Intracomm | None) -> MPI.Intracomm:

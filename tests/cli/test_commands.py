@@ -5,6 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
+from hpcspec.linalg.petsc import load_petsc
 from tests.cli.inputs import CLASSES, HUGE, POINTS, rows_of, write_inputs
 from tests.helpers import launch
 
@@ -115,11 +116,13 @@ def test_an_unwritable_folder_ends_a_job_with_status_2(tmp_path):
     assert "Traceback" not in job.stderr
 
 
-def test_petsc_options_reach_the_solver(tmp_path):
+def test_petsc_options_reach_the_solver(comm, tmp_path):
     line = "embed graph.txt --graph -eps_type krylovschur -eps_typo 3 --json -o out.h5"
     job = hpcspec(2, line, tmp_path)
     facts = json.loads(job.stdout)
     assert facts["eigensolver"]["slepc_type"] == "krylovschur"
+    if not hasattr(load_petsc(comm)[0].Options, "used"):
+        pytest.skip("this petsc4py cannot tell which options were used")
     assert facts["warnings"] == ["no solver of this run used the PETSc option -eps_typo"]
 
 
