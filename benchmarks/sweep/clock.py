@@ -34,6 +34,7 @@ class Clock:
     """The seconds after which a run ends this process, wherever it is."""
     record: Callable[[str, Figure], None] | None
     """None while warming up."""
+    always_repeats: bool = False
 
     @property
     def share(self) -> tuple[int, int]:
@@ -78,7 +79,7 @@ class Clock:
 
         if not self.record:
             return run(*([fresh()] if fresh else []))
-        figure = best(measure, self.repeats)
+        figure = best(measure, self.repeats, self.always_repeats)
         self.record(step, figure | {"score": score(result) if score else "", "needs": needs()})
         return result
 

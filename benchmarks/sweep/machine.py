@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,10 +25,11 @@ UNITS = {
 
 
 def _measure(clock: Clock) -> None:
+    clock = replace(clock, repeats=5, always_repeats=True)
     (rank, ranks), rng = clock.share, np.random.default_rng(0)
 
-    def timed(step: str, work: int, run: object) -> None:
-        clock.time(step, run, needs=lambda: {step: work * ranks})
+    def timed(step: str, work: int, run: Callable[..., Any], **more: Any) -> None:
+        clock.time(step, run, needs=lambda: {step: work * ranks}, **more)
 
     for dtype in ("float32", "float64"):
         A, B, C = rng.random((3, _ORDER, _ORDER), dtype)
@@ -40,12 +44,7 @@ def _measure(clock: Clock) -> None:
             source.tofile(file)
             os.fsync(file.fileno())
 
-    clock.time(
-        "file write",
-        write,
-        needs=lambda: {"file write": _BYTES * ranks},
-        fresh=lambda: path.unlink(missing_ok=True),
-    )
+    timed("file write", _BYTES, write, fresh=lambda: path.unlink(missing_ok=True))
     timed("file read", _BYTES, lambda: np.fromfile(path))
     path.unlink()
 
