@@ -33,6 +33,7 @@ SUITE_FILES = (
     "collab_suites",
     "scaling_suites",
     "start_up_suite",
+    "memory_suite",
     "sweep.suites",
 )
 SUITES = {name: suite for file in SUITE_FILES for name, suite in import_module(file).SUITES.items()}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
@@ -13,14 +14,29 @@ import hpcspec
 from hpcspec.cli.advice import doubt_distances
 from hpcspec.cli.arguments import UsageError
 from hpcspec.cli.batch_checkpoints import checkpointing
+from hpcspec.cli.console import say
 from hpcspec.cli.job import Job
 from hpcspec.cli.parser import Request
 from hpcspec.core.footprint import largest
 from hpcspec.io.dataset import ReadOptions
 from hpcspec.io.undirected import merging_bytes
 from hpcspec.parallel.errors import InputError
-from hpcspec.parallel.planning import Bytes, Size, between, planning
+from hpcspec.parallel.planning import MAY_RUN_OUT, Bytes, Size, between, planning
 from hpcspec.store.result import Result
+
+
+def _tell_doubts_at_once() -> None:
+    """Other warnings wait for the summary, which a job that runs out of memory never prints."""
+    show = warnings.showwarning
+
+    def tell(message: Warning | str, *rest: Any, **named: Any) -> None:
+        if str(message).startswith(MAY_RUN_OUT):
+            say("warning", message)
+        else:
+            show(message, *rest, **named)
+
+    warnings.filterwarnings("always", MAY_RUN_OUT)
+    warnings.showwarning = tell  # type: ignore[assignment]
 
 
 class FittingJob(Job):
@@ -28,6 +44,7 @@ class FittingJob(Job):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
+        _tell_doubts_at_once()
         self._prepare()
 
     def _prepare(self) -> None:

@@ -43,6 +43,8 @@ class GraphPlan:
     making: Bytes
     """The peak while it is made."""
     is_mesh: bool = False
+    coarsens: bool = False
+    """Whether the eigensolver is likely to start from coarser graphs, even if it is no mesh."""
 
     @classmethod
     def given(cls, size: Size, ranks: int) -> GraphPlan:
@@ -61,13 +63,14 @@ class GraphPlan:
             copies = between(35, 70) * size.stored / ranks + 32 * min(size.columns, size.stored)
         else:
             projected = share * min(_PROJECTED_COLUMNS / size.columns, 1)
-            copies = between(projected, share * (1.3 + (ranks > 1)))
-        buffers = 0 if is_mesh else between(0, min(70e6, 4000 * size.rows))
+            copies = between(projected * (1 + (ranks > 1)), share * (1.3 + (ranks > 1)))
+        buffers = 0 if is_mesh else between(min(30e6, 200 * size.rows), min(70e6, 4000 * size.rows))
         search = 24 * links + 40 * rows + copies + buffers + is_cosine * share
         entries = _ENTRIES_PER_NEIGHBOUR * links
         # Near rows go to one rank, which spares fewer ghosts the more dimensions there are.
         ghosts = 0 if is_mesh else between(0, min(size.rows - rows, entries / 2))
-        return cls(rows, entries, ghosts, largest(search, between(44, 54) * links), is_mesh)
+        making = largest(search, between(48, 56) * links)
+        return cls(rows, entries, ghosts, making, is_mesh, coarsens=True)
 
     def in_input_order(self) -> Bytes:
         """While its rows go back to the ranks that had them."""
@@ -83,6 +86,7 @@ class GraphPlan:
             light, heavy, ghost = 450 + 33 * width, 500 + 44 * width, 250 + 4 * width
         else:
             light, heavy, ghost = 220 + 9 * width, 300 + 27 * width, 130 + 2 * width
+        light += 240 * self.coarsens
         on_mesh = graph + heavy * self.rows
         usual = np.minimum(graph + light * self.rows + ghost * self.ghosts, on_mesh)
         return between(on_mesh if self.is_mesh else usual, 1.1 * on_mesh + ghost * self.ghosts)

@@ -17,10 +17,12 @@ from hpcspec.parallel.memory import fewest_ranks, gigabytes, on_hosts
 Bytes = Any
 """A number, or one from `between`. Arithmetic and `np.maximum` work on both."""
 
+MAY_RUN_OUT = "memory may run out"
+
 # The solvers' code is loaded as the job runs, and the heap keeps some of what is freed.
-_OVERHEAD = np.array([40e6, 80e6])
+_OVERHEAD = np.array([60e6, 100e6])
 # Those libraries and their threads also map addresses that they never use.
-_IDLE_ADDRESSES = 200_000_000
+_IDLE_ADDRESSES = 160_000_000
 # A rank of a larger job has more peers to keep buffers for.
 _SAFE_SHARE = 0.9
 _WORTH_ASKING = 1 << 24
@@ -72,7 +74,7 @@ def require_for_job(
         return inputs / ranks + working(ranks) + _OVERHEAD
 
     usual, most = needed = need(comm.size)
-    if np.min(working(comm.size)) + inputs / comm.size * (not is_read) < _WORTH_ASKING:
+    if np.min(working(1)) + inputs * (not is_read) < _WORTH_ASKING:
         return None, None
     addresses = comm.allreduce(memory.free_addresses(), op=MPI.MIN) - _IDLE_ADDRESSES
     free = max(min(memory.memory_per_rank(comm), addresses) + is_read * inputs / comm.size, 0)
@@ -88,7 +90,7 @@ def require_for_job(
     )
     if usual > free:
         raise InputError(verdict)
-    return needed, f"memory may run out: {verdict}"
+    return needed, f"{MAY_RUN_OUT}: {verdict}"
 
 
 _planner: ContextVar[Callable[[Size], None] | None] = ContextVar("planner", default=None)

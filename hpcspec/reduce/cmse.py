@@ -221,8 +221,7 @@ class CMSE(Predictor, GraphEstimator):
         size, name = sizes[0], name or self._pencil_name(lacks_labels=False)
         width = min(width or planned(self.n_components, 1), size.rows)
         if name in PENCILS:
-            graph = self._graph_plan(size, ranks) if PENCILS[name].needs_graph else None
-            return self._bytes_for_map(size, ranks, width, graph)
+            return self._bytes_for_map(size, ranks, name, width)
         if name != "laplacian":
             return 0
         # How many eigenvalues lie in an interval is found, and checked, as the solver goes.

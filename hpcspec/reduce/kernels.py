@@ -255,6 +255,7 @@ def _whitening(basis: KernelBasis) -> _Whitening | None:
         return _Whitening(means, everyone, vectors[:, kept] / np.sqrt(values[kept]))
     trace = gram.trace()
     factor, order, rank, _ = la.lapack.dpstrf(gram.T, tol=noise / 8, overwrite_a=True)
+    rank = min(rank, basis.count - 1)  # Centring takes one away, so a last pivot is rounding.
     factor, least = np.triu(factor[:rank]), float(factor[rank - 1, rank - 1] ** 2)
     if least > max(_CLEAR_PIVOT * trace, noise):
         return _Whitening(means, order[:rank] - 1, la.lapack.dtrtri(factor[:, :rank])[0], least)

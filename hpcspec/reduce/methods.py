@@ -76,8 +76,7 @@ class _Reduction(TraceEstimator):
     def _working_bytes(self, sizes: Sequence[Size], ranks: int) -> Bytes:
         usual = max(len(getattr(self, "classes_", ())) - 1, 1)
         width = planned(self.n_components, usual, sizes[0].rows)
-        graph = self._graph_plan(sizes[0], ranks) if isinstance(self, GraphEstimator) else None
-        return self._bytes_for_map(sizes[0], ranks, width, graph)
+        return self._bytes_for_map(sizes[0], ranks, self._pencil, width)
 
     def _orient(self, layout: RowLayout) -> None:
         """Make each column's largest entry positive, unless the column is only rounding."""
@@ -125,6 +124,8 @@ class PCA(_Reduction):
         explained_variance_ratio_: Its share of the variance in all directions.
         eigenvalues_: The same variances with the divisor n, descending.
     """
+
+    _pencil = "pca"
 
     whiten: bool
 

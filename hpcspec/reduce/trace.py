@@ -23,7 +23,8 @@ import numpy as np
 from sklearn.base import TransformerMixin
 
 from hpcspec.core.base import Estimator
-from hpcspec.core.footprint import GraphPlan, largest, planned
+from hpcspec.core.footprint import largest, planned
+from hpcspec.core.graph_estimator import GraphEstimator
 from hpcspec.core.scaling import Scaling
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.planning import Bytes, Size, between
@@ -31,9 +32,12 @@ from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.parallel.runtime import enter
 from hpcspec.reduce.coordinates import FORMED_ORDER
+from hpcspec.reduce.family import PENCILS
 from hpcspec.reduce.features import CentredRows
 from hpcspec.reduce.kernels import DEFAULT_LANDMARKS, Kernel, KernelMap, kernel_bytes
 from hpcspec.reduce.space import FeatureSpace
+
+_GROUPING_PENCILS = ("lfda", "self", "lada")
 
 
 class TraceEstimator(TransformerMixin, Estimator):
@@ -70,8 +74,8 @@ class TraceEstimator(TransformerMixin, Estimator):
                 raise InputError(f"{name} applies only with a kernel, such as kernel='rbf'")
         return None
 
-    def _bytes_for_map(self, size: Size, ranks: int, width: int, graph: GraphPlan | None) -> Bytes:
-        """A rank's need for a map to `width` coordinates, whose pencil may come from a graph."""
+    def _bytes_for_map(self, size: Size, ranks: int, name: str, width: int) -> Bytes:
+        """A rank's need for a map to `width` coordinates, from the pencil `name`."""
         rows, order = size.rows / ranks, min(size.columns, size.rows)
         held = (self.scale is not None) * size.nbytes / ranks
         held += between(12, 36) * (size.stored or 0) / ranks
@@ -83,9 +87,14 @@ class TraceEstimator(TransformerMixin, Estimator):
             pencil = between(8, 56) * order**2 + between(0, min(30e6, 4 * size.nbytes))
         else:
             pencil = between(16, 160) * width * min(size.columns, size.stored or size.columns)
-        stages = [pencil + 60 * rows, (between(16, 24) * width + between(20, 100)) * rows]
-        if graph:
-            weighed = between(0, 150e6) + 200 * graph.ghosts
+        if ranks > 1 and name in _GROUPING_PENCILS:  # The rows of a class travel to one rank.
+            pencil = pencil + between(1.5, 3) * (
+                8 * order * rows if self.kernel else size.nbytes / ranks
+            )
+        stages = [pencil + 60 * rows, (between(16, 24) * width + between(40, 140)) * rows]
+        if isinstance(self, GraphEstimator) and PENCILS[name].needs_graph:
+            graph = self._graph_plan(size, ranks)
+            weighed = between(min(130e6, 1000 * size.rows), 180e6) + 200 * graph.ghosts
             stages += [graph.making, graph.in_input_order() + pencil + weighed]
         return held + largest(*stages)
 

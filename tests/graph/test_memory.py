@@ -48,7 +48,7 @@ def test_defaults_stay_sparse_and_a_dense_kernel_is_refused_with_its_size():
     assert edges <= 10 * 57_600
     assert alone < 2000 * 57_600  # A dense kernel takes 460,800 bytes a row.
     assert shared < 0.4 * alone
-    assert "n_neighbors=57599 needs about 36.5 GB on one rank" in neighbours
+    assert "n_neighbors=57599 needs about 39.9 GB on one rank" in neighbours
     assert "a dense affinity matrix needs about 0.16 GB on one rank" in kernel
 
 
