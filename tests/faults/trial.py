@@ -14,9 +14,10 @@ from tests.faults import exposed
 from tests.faults.workloads import CHECKPOINT, is_same_result
 from tests.helpers import launch, started
 
-DISK_BYTES = 64 << 20
+DISK_BYTES = 32 << 20
 LIMIT_SECONDS = 10
 KINDS = ("kill", "raise", "fill")
+_LONGEST_SECONDS = 60
 _EARLIER = b"an earlier result"
 _FILLER = "filler"
 
@@ -27,7 +28,7 @@ class Fault:
     rank: int
     raises: str
     clock: str
-    """What `share` is a share of: the whole "run", or the last "write" up to its rename."""
+    """What `share` is a share of: the "run" up to the result's rename, or only its "write"."""
     share: float
     room: float
     """What a filled disk has left, as a share of the result's size."""
@@ -35,7 +36,9 @@ class Fault:
 
     @classmethod
     def drawn(cls, rng, kind, ranks):
-        raises, clock = rng.choice(list(exposed.RAISED)), rng.choice(["run", "write"])
+        # Most writes claim their space first, and then a full disk does them no harm.
+        clock = "write" if rng.random() < (0.2 if kind == "fill" else 0.5) else "run"
+        raises = rng.choice(list(exposed.RAISED))
         room = max(rng.uniform(-0.3, 1), 0)
         return cls(kind, rng.integers(ranks), raises, clock, rng.random(), room, rng.random() < 0.5)
 
@@ -52,7 +55,7 @@ class Outcome:
     phase: str = "ended"
     """Where the job was when the fault came."""
     seconds: float = 0.0
-    """From the fault to the end of the last rank."""
+    """To the end of the last rank, from the fault or from the job's last touch of a full disk."""
     problems: list = field(default_factory=list)
 
     @property
@@ -71,6 +74,7 @@ class _Job:
         words = [exposed.__file__, self.control, *workload.words(self.disk)]
         self.process = started(workload.ranks, "-P", *words, cwd=work)
         self.printed = ThreadPoolExecutor(1).submit(self.process.communicate)
+        self._used = 0.0
         self.ranks = {}
         """Each one's process id, and its open folder in /proc, which no later process can have."""
 
@@ -90,10 +94,17 @@ class _Job:
         return "working"
 
     def wait_for(self, condition, pause=0.001):
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + _LONGEST_SECONDS
         while not (self.printed.done() or condition() or time.monotonic() > deadline):
             time.sleep(pause)
-        return time.monotonic()
+        return self.clock()
+
+    def clock(self):
+        """The first rank's processor time, which depends little on what else the machine does."""
+        with suppress(OSError, KeyError):
+            used = Path(f"/proc/{self.ranks[0][0]}/schedstat").read_text().split()[0]
+            self._used = max(self._used, int(used) / 1e9)
+        return self._used
 
     def find_ranks(self):
         self.wait_for(lambda: len(list(self.control.glob("rank-*"))) == self.workload.ranks)
@@ -101,7 +112,7 @@ class _Job:
             with suppress(OSError):
                 process = int(os.readlink(self.control / f"rank-{rank}"))
                 self.ranks[rank] = process, os.open(f"/proc/{process}", os.O_RDONLY)
-        return time.monotonic()
+        return self.clock()
 
     def is_alive(self, rank):
         with suppress(OSError, KeyError):
@@ -145,8 +156,8 @@ class Trials:
         start = job.find_ranks()
         write = job.wait_for(lambda: job.phase() != "working")
         rename = job.wait_for(lambda: job.phase() == "renamed")
-        self.seconds = {"run": job.wait_for(lambda: False) - start, "write": rename - write}
-        assert job.end(LIMIT_SECONDS) and job.process.returncode == 0, job.printed.result()[1]
+        self.seconds = {"run": rename - start, "write": rename - write}
+        assert job.end(_LONGEST_SECONDS) and job.process.returncode == 0, job.printed.result()[1]
         self.reference = Path(shutil.copy(self.output, work))
 
     def _clear(self):
@@ -154,7 +165,7 @@ class Trials:
             file.unlink()
 
     def _fill(self, room):
-        with open(self.disk / _FILLER, "wb", buffering=0) as file, suppress(OSError):
+        with open(self.disk / _FILLER, "xb", buffering=0) as file, suppress(OSError):
             size = shutil.disk_usage(self.disk).free - int(room * self.reference.stat().st_size)
             os.posix_fallocate(file.fileno(), 0, size)
 
@@ -162,28 +173,26 @@ class Trials:
         self._clear()
         if fault.has_earlier:
             self.output.write_bytes(_EARLIER)
-        if fault.kind == "fill":  # Most is taken already, so that taking the rest is quick.
-            self._fill(room=0)
-            os.truncate(self.disk / _FILLER, DISK_BYTES // 2)
         job = _Job(self.workload, self.work)
         (job.control / "raise").write_text(fault.raises)
         start = job.find_ranks()
         if fault.clock == "write":
             start = job.wait_for(lambda: job.phase() != "working")
-        # A little more than the write, so that the rename is well inside.
-        moment = start + fault.share * self.seconds[fault.clock] * (1 + (fault.clock != "run") / 5)
-        job.wait_for(lambda: time.monotonic() >= moment)
-        phase, struck = job.phase(), time.monotonic()
+        moment = start + 1.05 * fault.share * self.seconds[fault.clock]  # Just past the rename.
+        job.wait_for(lambda: job.clock() >= moment)
+        phase, struck = job.phase(), time.time()
         if fault.kind == "fill":
             self._fill(fault.room)
         elif not job.send(fault.rank, signal.SIGKILL if fault.kind == "kill" else signal.SIGUSR2):
             phase = "ended"
         # A job learns of a full disk only when it comes to write.
-        limit = LIMIT_SECONDS + (fault.kind == "fill") * self.seconds["run"]
-        in_time = job.end(limit)
-        seconds = time.monotonic() - struck
+        in_time = job.end(_LONGEST_SECONDS if fault.kind == "fill" else LIMIT_SECONDS)
+        if fault.kind == "fill":
+            struck = max(struck, self.disk.stat().st_mtime)
+        seconds = time.time() - struck
+        in_time &= seconds <= LIMIT_SECONDS
         outcome = Outcome(job.process.returncode, job.printed.result()[1], phase, seconds)
-        outcome.problems += [] if in_time else [f"not over in {limit:.0f} s"]
+        outcome.problems += [] if in_time else [f"not over in {LIMIT_SECONDS} s"]
         outcome.problems += self._problems(fault, outcome)
         return outcome
 
