@@ -63,6 +63,17 @@ class Job:
             assert not is_hopeless or condition(), self._shown() + self.log()
             time.sleep(0.2)
 
+    def interrupt(self, result):
+        """Signal it when it has paused, and let it start again soon after it is requeued."""
+        self.wait_until((self.folder / f"paused-{self.id}").exists)
+        output_of("scancel", "--batch", "--signal=USR1", self.id)
+        self.wait_until(lambda: self.field("JobState") == ["PENDING"])
+        assert (self.folder / f"hpcspec-{self.id}.ckpt").exists()
+        assert not (self.folder / result).exists()
+        # Not in two minutes, but not at once: a node refuses a job in the second that it ended it.
+        output_of("scontrol", "update", f"JobId={self.id}", "StartTime=now+2")
+        return self
+
     def expect(self, status=0):
         self.wait_until(self.has_ended)
         assert set(self.field("ExitCode")) == {f"{status}:0"}, self._shown() + self.log()
@@ -77,8 +88,8 @@ class Job:
 class Site:
     folder: Path
 
-    def submit(self, script, *words, options=("-n", "2")):
+    def submit(self, script, *words, options=("-n", "2"), **variables):
         jobs = self.folder / "the jobs"
         command = [jobs / "submit", "--parsable", *options, jobs / f"{script}.sbatch", *words]
-        environment = {**os.environ, "HPCSPEC_SITE": str(self.folder / "site.sh")}
+        environment = {**os.environ, **variables, "HPCSPEC_SITE": str(self.folder / "site.sh")}
         return Job(output_of(*command, cwd=self.folder, env=environment).strip(), self.folder)

@@ -1,29 +1,49 @@
 import csv
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from tests.helpers import ROOT
-from tests.slurm.submitting import AWKWARD, evidence_of, output_of, run_here, stored
+from tests.slurm.submitting import AWKWARD, evidence_of, run_here, stored
 
 K = ["-k", "3"]
 CMSE = ["--labels", "labels", "--dim", "2"]
-STREAM = [*K, "--chunk-size", "100", "--n-passes", "8"]
+STREAM = [*K, "--chunk-size", "100", "--n-passes", "2"]
 COLONS = ["colons.txt", "--separator=:", "--header", "no", *K]
 WORDS = {
     "cluster": [*COLONS, "-o", f"{AWKWARD}.h5"],
     "multiview": ["views.h5", *K, "-o", "multiview.h5"],
     "cmse": ["blobs.h5", *CMSE, "--grid", "2x1x1", "-o", "cmse.h5"],
-    "resumable": ["cluster", "blobs.h5", *K, "-o", "resumable.h5"],
     "sweep": [AWKWARD, "--neighbors", "5", "12", "--", "cluster", "blobs.h5", *K],
     "strong-scaling": [AWKWARD, "1e3", "block-model", "--degree", "30"],
     "weak-scaling": [AWKWARD, "500", "blobs", "-k", "4", "--", "-k", "4"],
 }
+# With the number of the save during which each is signalled.
+INTERRUPTED = {
+    "stream": (["views.h5", *STREAM, "--checkpoint-every", "0"], 10),
+    "resumable": (["cluster", "blobs.h5", *K], 1),
+}
 
 
 @pytest.fixture(scope="module")
-def queued(sites, data):
+def interrupted(sites):
+    """These go first, so that the other jobs work while they wait to be started again."""
+    pausing, jobs = str(ROOT / "tests/slurm/pausing"), {}
+    with ThreadPoolExecutor(len(sites) * len(INTERRUPTED)) as pool:
+        for site in sites.values():
+            for script, (words, save) in INTERRUPTED.items():
+                result = f"{script}.h5"
+                job = site.submit(
+                    script, *words, "-o", result, PYTHONPATH=pausing, PAUSE_AT_SAVE=str(save)
+                )
+                jobs[site, script] = pool.submit(job.interrupt, result)
+        yield jobs
+
+
+@pytest.fixture(scope="module")
+def queued(sites, data, interrupted):
     """All are submitted at once, so that one works while another starts."""
     jobs = {}
     for site in sites.values():
@@ -37,28 +57,21 @@ def queued(sites, data):
 
 
 def test_every_script_is_submitted():
-    assert {path.stem for path in ROOT.glob("jobs/*.sbatch")} == {*WORDS, "stream"}
+    assert {path.stem for path in ROOT.glob("jobs/*.sbatch")} == {*WORDS, *INTERRUPTED}
 
 
-def test_a_signalled_stream_is_requeued_and_ends_as_an_unbroken_one(site, tmp_path):
-    job = site.submit("stream", "views.h5", *STREAM, "--checkpoint-every", "0", "-o", "stream.h5")
-    checkpoint, result = site.folder / f"hpcspec-{job.id}.ckpt", site.folder / "stream.h5"
-    job.wait_until(checkpoint.exists)
-    output_of("scancel", "--batch", "--signal=USR1", job.id)
-    job.wait_until(lambda: job.field("JobState") == ["PENDING"])
-    assert not result.exists()
-    # Not in two minutes, but not at once: a node refuses a job in the second that it ended it.
-    output_of("scontrol", "update", f"JobId={job.id}", "StartTime=now+2")
-
+@pytest.mark.usefixtures("queued")
+def test_a_signalled_stream_is_requeued_and_ends_as_an_unbroken_one(site, interrupted, tmp_path):
     unbroken = run_here(
         tmp_path, "cluster", site.folder / "views.h5", *STREAM, "--method", "imc-oirg"
     )
+    job, result = interrupted[site, "stream"].result(), site.folder / "stream.h5"
     assert job.expect().field("Restarts") == ["1"]
     assert "hpcspec: stopped: after chunk" in job.log()
     assert evidence_of(result)["checkpoint"]["resumed_at"] > 0
     assert evidence_of(result)["ranks"] == 2
     np.testing.assert_array_equal(stored(result), unbroken)
-    assert not checkpoint.exists()
+    assert not (site.folder / f"hpcspec-{job.id}.ckpt").exists()
 
 
 def test_one_clustering(site, queued, tmp_path):
@@ -83,10 +96,12 @@ def test_cmse_on_a_grid(site, queued, tmp_path):
     np.testing.assert_allclose(stored(site.folder / "cmse.h5", "embedding"), expected, atol=1e-6)
 
 
-def test_a_batch_method_with_a_checkpoint(site, queued, tmp_path):
+def test_a_signalled_batch_method_is_requeued_and_keeps_its_steps(site, interrupted, tmp_path):
     expected = run_here(tmp_path, "cluster", site.folder / "blobs.h5", *K)
-    job, result = queued[site, "resumable"].expect(), site.folder / "resumable.h5"
-    assert evidence_of(result)["checkpoint"]["file"] == f"hpcspec-{job.id}.ckpt"
+    job, result = interrupted[site, "resumable"].result(), site.folder / "resumable.h5"
+    assert job.expect().field("Restarts") == ["1"]
+    kept = {"file": f"hpcspec-{job.id}.ckpt", "resumed": ["neighbours"]}
+    assert evidence_of(result)["checkpoint"] == kept
     np.testing.assert_array_equal(stored(result), expected)
     assert not (site.folder / f"hpcspec-{job.id}.ckpt").exists()
 
