@@ -23,9 +23,8 @@ _FIRST_CLUSTERS, _USUAL_CLUSTERS = 20, 100
 
 def planned(option: Any, default: int, most: float = math.inf) -> int:
     """A count to plan with. One that is not valid is left to the option's own check."""
-    return (
-        int(option) if isinstance(option, numbers.Integral) and 0 < int(option) <= most else default
-    )
+    is_valid = isinstance(option, numbers.Integral) and 0 < int(option) <= most
+    return int(option) if is_valid else default
 
 
 def largest(*stages: Bytes) -> Bytes:
@@ -59,8 +58,10 @@ class GraphPlan:
     ) -> GraphPlan:
         rows, share, count = size.rows / ranks, size.nbytes / ranks, min(count, size.rows - 1)
         links, is_mesh = rows * count, size.columns <= _FEW_COLUMNS
-        if size.stored is not None:  # The index has a slot for every column on each rank.
-            copies = between(35, 70) * size.stored / ranks + 32 * min(size.columns, size.stored)
+        if size.stored is not None:
+            # Each rank's index has a slot for every column, or of very many for each one in use.
+            slots = size.columns if size.columns <= size.stored else between(0, size.stored)
+            copies = between(35, 70) * size.stored / ranks + 32 * slots
         else:
             projected = share * min(_PROJECTED_COLUMNS / size.columns, 1)
             copies = between(projected * (1 + (ranks > 1)), share * (1.3 + (ranks > 1)))

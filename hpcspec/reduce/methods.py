@@ -170,12 +170,21 @@ class PCA(_Reduction):
         if not self._is_share:
             super()._check_options()
 
+    def _has_exact_kernel(self, n: int) -> bool:
+        kernel, most = self._checked_kernel(), planned(self.n_landmarks, FORMED_ORDER)
+        return kernel is not None and kernel.is_semidefinite and n <= most
+
+    def _working_bytes(self, sizes: Sequence[Size], ranks: int) -> Bytes:
+        """An exact kernel's n x n matrix has a check of its own."""
+        return 0 if self._has_exact_kernel(sizes[0].rows) else super()._working_bytes(sizes, ranks)
+
     def _feature_space(
         self, X: Matrix, layout: RowLayout, seed: int, report: Report
     ) -> FeatureSpace:
         kernel, count = self._checked_kernel(), self.n_landmarks
-        most = FORMED_ORDER if count is None else check_count("n_landmarks", count, minimum=2)
-        is_exact = kernel is not None and kernel.is_semidefinite and layout.n <= most
+        if count is not None:
+            check_count("n_landmarks", count, minimum=2)
+        is_exact = self._has_exact_kernel(layout.n)
         return FeatureSpace(X, layout, self.scale, kernel, count, seed, report, is_exact)
 
     def _find_map(self, space: FeatureSpace, codes: np.ndarray | None) -> np.ndarray:

@@ -88,9 +88,8 @@ class TraceEstimator(TransformerMixin, Estimator):
         else:
             pencil = between(16, 160) * width * min(size.columns, size.stored or size.columns)
         if ranks > 1 and name in _GROUPING_PENCILS:  # The rows of a class travel to one rank.
-            pencil = pencil + between(1.5, 3) * (
-                8 * order * rows if self.kernel else size.nbytes / ranks
-            )
+            moved = 8 * order * rows if self.kernel else size.nbytes / ranks
+            pencil = pencil + between(1.5, 3) * moved
         stages = [pencil + 60 * rows, (between(16, 24) * width + between(40, 140)) * rows]
         if isinstance(self, GraphEstimator) and PENCILS[name].needs_graph:
             graph = self._graph_plan(size, ranks)

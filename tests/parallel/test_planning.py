@@ -53,8 +53,8 @@ def test_a_small_job_asks_nothing(monkeypatch):
     "model",
     [
         hpcspec.SpectralClustering(), hpcspec.SpectralClustering(None), hpcspec.LaplacianEigenmap(),
-        hpcspec.ModularityClustering(), hpcspec.ModularityEmbedding(), hpcspec.PCA(kernel="rbf"),
-        hpcspec.LPP(), hpcspec.FDA(), hpcspec.CMSE(), hpcspec.CMSE(pencil="laplacian"),
+        hpcspec.ModularityClustering(), hpcspec.ModularityEmbedding(), hpcspec.PCA(),
+        hpcspec.LPP(), hpcspec.FDA(kernel="rbf"), hpcspec.CMSE(), hpcspec.CMSE(pencil="laplacian"),
         hpcspec.MultiViewClustering(), hpcspec.AMGL(3), hpcspec.MultiNMF(3), hpcspec.LRGO(3),
         hpcspec.MultiKernelKMeans(3),
     ],
