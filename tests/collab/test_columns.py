@@ -98,7 +98,7 @@ def test_order_case_and_extra_columns_do_not_matter(study):
         "more": table["age"]
     }
     other |= {
-        "GRADE": np.char.lower(table["grade"]) + ".",
+        "GRADE": np.char.add(np.char.lower(table["grade"]), "."),
         "RELAPSE": np.char.upper(table["relapse"]),
     }
     np.testing.assert_allclose(mapped(study, own(other))[0], expected)
