@@ -72,7 +72,7 @@ def _draw_stages(axes: Axes, runs: list[Run]) -> None:
         axes.barh(names, seconds, left=ends, height=0.65, color=colour, label=stage)
         ends = ends + seconds
     for place, (run, end) in enumerate(zip(runs, ends, strict=True)):
-        axes.text(end, place, f" {end:.3g} s, {accuracy_of(run)}", va="center", fontsize=8)
+        axes.text(end, place, f" {end:.2f} s, {accuracy_of(run)}", va="center", fontsize=8)
     axes.invert_yaxis()
     ylabel = f"{'grid' if 'grid' in runs[0] else 'ranks'}: samples"
     axes.set(xlabel="seconds", ylabel=ylabel, xlim=(0, 1.55 * ends.max()))

@@ -25,7 +25,7 @@ _HPCSPEC = ["-P", "-m", "hpcspec"]  # With -P, files in the current folder canno
 _ON_GRIDS = ("cmse", "pencil")
 # The default contour has this many points to solve at, and as many columns are held fixed.
 _WIDEST_LEVEL = 16
-# Classes in the plane that touch, so that their graph is connected and its factors are thin.
+# The graph of points in the plane has thin factors, so a large one still fits a single rank.
 _CMSE_BLOBS = ["blobs", "--n-features", "2", "--separation", "4"]
 
 
