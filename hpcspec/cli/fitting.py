@@ -36,7 +36,7 @@ def _tell_doubts_at_once() -> None:
             show(message, *rest, **named)
 
     warnings.filterwarnings("always", MAY_RUN_OUT)
-    warnings.showwarning = tell  # type: ignore[assignment]
+    warnings.showwarning = tell
 
 
 class FittingJob(Job):
