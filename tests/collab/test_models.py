@@ -89,7 +89,8 @@ def test_cox_maximises_efrons_likelihood(comm, n_times):
 
 
 def test_cox_agrees_with_lifelines_on_gbsg2(public_data):
-    table = np.genfromtxt(public_data / "tables/gbsg2.csv", None, delimiter=",", names=True)
+    path = public_data / "tables/gbsg2.csv"
+    table = np.genfromtxt(path, None, delimiter=",", names=True, encoding="utf-8")
     columns = [table[name] for name in ("age", "tsize", "pnodes", "progrec", "estrec")]
     columns += [table["horTh"] == "yes", table["menostat"] == "Pre"]
     X = np.column_stack([*columns, table["tgrade"] == "II", table["tgrade"] == "III"]) * 1.0
