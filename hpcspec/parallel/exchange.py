@@ -11,7 +11,7 @@ from mpi4py import MPI
 
 # MPI counts are 32-bit, so longer transfers go in pieces.
 MAX_MESSAGE_BYTES = 1 << 30
-_WIDE_ROW_BYTES = 512
+_WIDE_ROW_BYTES = 2048
 
 Transfers = Iterable[tuple[int, np.ndarray]]
 

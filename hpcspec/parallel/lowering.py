@@ -15,6 +15,11 @@ def array_data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
     return context.make_array(array_type)(context, builder, array).data
 
 
+def array_width(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
+    """The length of the second axis."""
+    return builder.extract_value(context.make_array(array_type)(context, builder, array).shape, 1)
+
+
 def splat(builder: Any, scalar: Any, lanes: int) -> Any:
     empty = ir.Constant(ir.VectorType(scalar.type, lanes), None)
     first = builder.insert_element(empty, scalar, I32(0))

@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import models, register_model
 
 from hpcspec.parallel.jit import intrinsic
-from hpcspec.parallel.lowering import I32, Lowering, array_data, multiply_add, splat
+from hpcspec.parallel.lowering import I32, Lowering, array_data, array_width, multiply_add, splat
 
 LANES = 16
 NARROW_LANES = 8
@@ -102,9 +102,7 @@ def store(_typing: Any, panel: Any, row: Any, vector: Any) -> Lowering:
 def _move_part(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     """A masked load, or with a fourth argument a masked store, from a row's `column` on."""
     array, (_, row, column, *value) = signature.args[0], arguments
-    width = builder.extract_value(
-        context.make_array(array)(context, builder, arguments[0]).shape, 1
-    )
+    width = array_width(context, builder, array, arguments[0])
     vector = ir.VectorType(context.get_data_type(array.dtype), LANES)
     first = builder.add(builder.mul(row, width), column)
     place = builder.gep(array_data(context, builder, array, arguments[0]), [first])
@@ -121,6 +119,22 @@ def _move_part(context: Any, builder: Any, signature: Any, arguments: Any) -> An
 def load_part(_typing: Any, matrix: Any, row: Any, column: Any) -> Lowering:
     """LANES floats of a C-ordered matrix from that entry on, with zeros past the row's end."""
     return _Vector(matrix.dtype, LANES)(matrix, types.intp, types.intp), _move_part
+
+
+@intrinsic
+def load_run(_typing: Any, matrix: Any, row: Any, column: Any) -> Lowering:
+    """`load_part` where the row has LANES entries left, which needs no mask."""
+    vector = _Vector(matrix.dtype, LANES)
+
+    def lower(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        first = builder.mul(arguments[1], array_width(context, builder, matrix, arguments[0]))
+        data = array_data(context, builder, matrix, arguments[0])
+        place = builder.gep(data, [builder.add(first, arguments[2])])
+        return builder.load(
+            builder.bitcast(place, context.get_value_type(vector).as_pointer()), align=1
+        )
+
+    return vector(matrix, types.intp, types.intp), lower
 
 
 @intrinsic

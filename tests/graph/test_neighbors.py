@@ -50,6 +50,16 @@ def test_exact_search_breaks_ties_by_row(n, dimensions, k, levels, dtype, split)
     np.testing.assert_array_equal(squares, expected[1])
 
 
+@given(st.integers(0, 1000), st.integers(5, 70), st.sampled_from([1e-3, 1e-6, 1e-12, 1e-24]))
+def test_rounding_hides_no_neighbour_among_mixed_scales(seed, dimensions, least):
+    rng = np.random.default_rng(seed)
+    shape = (300, 1) if seed % 2 else (1, dimensions)  # Rows or columns of very unlike sizes.
+    X = rng.standard_normal((300, dimensions)) * least ** rng.random(shape)
+    X[::3, 0] += seed % 3
+    squares = search(X, 7)[1]
+    np.testing.assert_allclose(squares, true_neighbours(X, 7)[1], rtol=1e-12)
+
+
 @pytest.mark.parametrize("form", ["tree", "cells", "approximate", "sparse"])
 def test_copies_across_ranks_list_each_other_but_never_themselves(form):
     rng = np.random.default_rng(0)
@@ -111,8 +121,7 @@ APPROXIMATE = {
 @pytest.mark.parametrize("target", [0.8, 0.95])
 @pytest.mark.parametrize("name", APPROXIMATE)
 def test_approximate_search_reaches_and_reports_its_recall(name, target, monkeypatch):
-    for module in ("cells", "dense"):
-        monkeypatch.setattr(f"hpcspec.graph.neighbors.{module}._FETCH_BYTES", 40_000)
+    monkeypatch.setattr("hpcspec.graph.neighbors.cells._FETCH_BYTES", 40_000)
     monkeypatch.setattr("hpcspec.graph.neighbors.cells._VISITS_PER_BATCH", 3000)
     X = APPROXIMATE[name]()
     nearest, squares, facts = search(X, 10, search="approximate", recall=target)

@@ -51,6 +51,7 @@ Watched = type("Watched", (MPI.Intracomm,), {name: watched(name) for name in _CA
 def narrow(monkeypatch):
     """A communicator that fails the test if it carries a message above the lowered limit."""
     monkeypatch.setattr(exchange, "MAX_MESSAGE_BYTES", LIMIT)
+    monkeypatch.setattr(exchange, "_WIDE_ROW_BYTES", LIMIT // 2)
     given = Watched(MPI.COMM_WORLD.Dup())
     SIZES.clear()
     yield enter(given)

@@ -21,7 +21,7 @@ from hpcspec.parallel.rows import RowLayout
 _SAMPLE_PER_CELL = 24
 _LLOYD_PASSES = 3
 _VISITS_PER_BATCH = 1 << 22
-_FETCH_BYTES = 1 << 24
+_FETCH_BYTES = 1 << 21
 
 
 def _neighbourly_order(centres: np.ndarray) -> np.ndarray:
@@ -97,29 +97,27 @@ class Cells:
     def _rows(self, cell: int) -> slice:
         return slice(*(self.starts[cell : cell + 2] - self.layout.start))
 
-    def wall_distances(self, cell: int, points: np.ndarray, singly: bool = False) -> np.ndarray:
+    def wall_distances(self, cell: int, points: np.ndarray, only_own: bool = False) -> np.ndarray:
         """Lower bounds on the distance from points of `cell` to any point of the other cells.
 
-        `singly` gives only this rank's cells, and bounds that do not depend on the other points.
+        `only_own` leaves out the other ranks' cells.
         """
-        inside, directions, halves = self._walls(cell, points, singly)
-        return halves - inside @ directions.T
+        inside = points - self._centres[cell]
+        radii = np.sqrt(np.einsum("ij,ij->i", inside, inside))[:, None]
+        across, lengths, halves = self._walls(cell, radii, self._own if only_own else slice(None))
+        return halves - inside @ across.T / lengths
 
-    def _walls(self, cell: int, points: np.ndarray, singly: bool) -> tuple[np.ndarray, ...]:
-        """The points as seen from the cell's centre, and its walls' normals and distances."""
-        dtype, others = (np.float64, self._own) if singly else (np.float32, slice(None))
+    def _walls(
+        self, cell: int, radius: np.ndarray | float, others: slice
+    ) -> tuple[np.ndarray, ...]:
+        """The way to the `others`, its length, and that to their walls for points so far out."""
         across = self._offsets[others] - self._offsets[cell]
-        squares = np.einsum("ij,ij->i", across, across)
-        lengths = np.sqrt(np.maximum(squares, 1e-300))
-        inside = (points - self._centres[cell]).astype(dtype, copy=False)
+        lengths = np.sqrt(np.maximum(np.einsum("ij,ij->i", across, across), 1e-300))
         # The bounds allow for rounding, here and when the points were given their cells.
-        rounding = (points.shape[1] + 8) * np.finfo(np.float32).eps
-        radii = np.sqrt(np.einsum("ij,ij->i", inside, inside))
-        radius = radii[:, None] if singly else radii.max(initial=0)
+        rounding = (across.shape[1] + 8) * np.finfo(np.float32).eps
         far = np.linalg.norm(self._offsets[cell]) + lengths + radius
         halves = lengths / 2 - rounding * (lengths + radius) - 1e-8 * rounding * far**2 / lengths
-        directions = (across / lengths[:, None]).astype(dtype, copy=False)
-        return inside, directions, np.maximum(halves, -1e30).astype(dtype, copy=False)
+        return across, lengths, np.maximum(halves, -1e30)
 
     def cell_at(self, positions: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, positions, side="right") - 1
@@ -140,26 +138,37 @@ class Cells:
         self, scanner: Scanner, asking: np.ndarray, cell: int, parts: list[np.ndarray], rows: slice
     ) -> None:
         points, keys, penalties = (part[rows] for part in parts)
-        scanner.scan(asking, points, keys, penalties, self._centres[cell].astype(points.dtype))
+        scanner.scan(
+            asking.astype(np.intp, copy=False),
+            points,
+            keys,
+            penalties,
+            self._centres[cell].astype(points.dtype),
+        )
 
-    def _visits(self, radii: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _visits(self, radii: np.ndarray) -> Iterator[np.ndarray]:
         """Batches of (point, other cell) for the cells whose wall is within the point's radius."""
         batch, size, n_cells = [], 0, len(self._centres)
         for cell in self._mine:
             activities.note(f"{(cell - self._mine.start) / len(self._mine):.0%}")
             rows = self._rows(cell)
+            centre = self._centres[cell].astype(self.points.dtype)
             for chunk in row_chunks(rows.stop - rows.start, n_cells, _VISITS_PER_BATCH):
                 part = slice(rows.start + chunk.start, rows.start + chunk.stop)
-                inside, directions, halves = self._walls(cell, self.points[part], singly=False)
+                points = self.points[part]
+                radius = np.sqrt(np.einsum("ij,ij->i", *[points - centre] * 2).max())
+                normals, lengths, halves = self._walls(cell, radius, slice(None))
+                normals *= 1 / lengths[:, None]
+                halves -= normals @ (centre - self._centres[cell])  # The centre is rounded.
                 halves[cell] = np.nan
-                reached = planes_within(inside, directions, halves, radii[part])
-                batch.append(reached + part.start * n_cells)
-                size += len(batch[-1])
+                batch.append(planes_within(points, centre, normals, halves, radii[part]))
+                batch[-1][0] += part.start
+                size += batch[-1].shape[1]
                 if size > _VISITS_PER_BATCH:
-                    yield np.divmod(np.concatenate(batch), n_cells)
+                    yield np.hstack(batch)
                     batch, size = [], 0
         if size:
-            yield np.divmod(np.concatenate(batch), n_cells)
+            yield np.hstack(batch)
 
     def _scan_cells(
         self, scanner: Scanner, cells: np.ndarray, asking: dict[int, np.ndarray]
@@ -180,13 +189,14 @@ class Cells:
         scanner, sizes = Scanner(self.points, self.keys, lists), np.diff(self.starts)
         sizes[self._mine] = 0
         batches = self._visits(np.nextafter(radii.astype(np.float32), np.float32(np.inf)))
-        nothing = np.empty((2, 0), np.intp)
+        nothing = np.empty((2, 0), np.int32)
+        at_once = max(self.points.nbytes // 2, _FETCH_BYTES)
         while self.comm.allreduce((batch := next(batches, None)) is not None, op=MPI.LOR):
             points, cells = nothing if batch is None else batch
             asking = _by_cell(points, cells, len(sizes))
             wanted = np.array(list(asking), np.intp)
             remote_bytes = int(sizes[wanted].sum()) * self.points.itemsize * self.points.shape[1]
-            turns = self.comm.allreduce(remote_bytes // _FETCH_BYTES + 1, op=MPI.MAX)
+            turns = self.comm.allreduce(remote_bytes // at_once + 1, op=MPI.MAX)
             for turn in range(turns):  # Striding gives every turn a like share of the work.
                 self._scan_cells(scanner, wanted[turn::turns], asking)
 
@@ -226,7 +236,7 @@ class Cells:
         """For each of this rank's cells, the queries from other cells that reach its wall."""
         visitors, cells = [], []
         for home, asking in at_home.items():
-            walls = self.wall_distances(home, queries[asking], singly=True)
+            walls = self.wall_distances(home, queries[asking], only_own=True)
             which, reached = np.nonzero(walls <= radii[asking, None])
             reached += self._mine.start
             visitors.append(asking[which[reached != home]])

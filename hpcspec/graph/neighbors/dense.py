@@ -5,21 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from mpi4py import MPI
 
 from hpcspec.graph.neighbors.cells import Cells
-from hpcspec.graph.neighbors.instructions import insert_sorted
-from hpcspec.graph.neighbors.lists import NO_KEY, Lists, ids_of, positions_of, search_all_ranks
+from hpcspec.graph.neighbors.lists import Lists, ids_of, positions_of
 from hpcspec.graph.neighbors.projection import Projector
 from hpcspec.graph.neighbors.recall import Witnesses, allowed_misses, input_keys
-from hpcspec.graph.neighbors.scan import brute_force, squared_distance
+from hpcspec.graph.neighbors.rerank import reranked, reranked_for
+from hpcspec.graph.neighbors.scan import brute_force
 from hpcspec.parallel.exchange import all_rows, reduced
-from hpcspec.parallel.jit import summing_kernel
 from hpcspec.parallel.rows import RowLayout
 
 _FIRST_DIMENSIONS = 128
 _MOST_CANDIDATES_PER_NEIGHBOUR = 5
-_FETCH_BYTES = 1 << 25
 # Where every row is about equally far from the rest, a high recall costs time quadratic in n and
 # buys no better graph. Unless a recall is demanded, a row is compared with this many at most.
 _AFFORDABLE_ROWS = 30_000
@@ -34,53 +31,6 @@ def exact_neighbours(
     lists = cells.scan_own_cells(k)
     cells.scan_other_cells(lists, np.sqrt(lists.squares[:, -1]))
     return cells.keys, lists
-
-
-@summing_kernel
-def _measure(
-    own: np.ndarray,
-    fetched: np.ndarray,
-    places: np.ndarray,
-    candidates: np.ndarray,
-    squares: np.ndarray,
-    keys: np.ndarray,
-) -> None:
-    """places[i] locates query i and then its candidates, in `own` followed by `fetched`."""
-    query = np.empty((1, own.shape[1]), own.dtype)
-    for i in range(len(places)):
-        place = places[i, 0]
-        for axis in range(own.shape[1]):
-            query[0, axis] = (
-                own[place, axis] if place < len(own) else fetched[place - len(own), axis]
-            )
-        for j in range(candidates.shape[1]):
-            if candidates[i, j] == NO_KEY:
-                break
-            place = places[i, j + 1]
-            if place < len(own):
-                square = squared_distance(query, 0, own, place)
-            else:
-                square = squared_distance(query, 0, fetched, place - len(own))
-            insert_sorted(squares, keys, i, square, candidates[i, j])
-
-
-def _rerank(
-    X: np.ndarray, layout: RowLayout, keys: np.ndarray, candidates: np.ndarray, k: int
-) -> Lists:
-    """The k nearest candidates in full dimension; rows are fetched batch by batch. Collective."""
-    lists = Lists.empty(len(keys), k)
-    step = max(_FETCH_BYTES // (2 * X.itemsize * X.shape[1]), 256)
-    n_batches = layout.comm.allreduce(-(-len(keys) // step), op=MPI.MAX)
-    borders = np.linspace(0, len(keys), n_batches + 1).astype(int)
-    for rows in map(slice, borders[:-1], borders[1:]):
-        ids = ids_of(np.column_stack([keys[rows], candidates[rows]]))
-        places = ids - layout.start
-        remote = ((ids < layout.start) | (ids >= layout.stop)) & (ids < layout.n)
-        wanted, inverse = np.unique(ids[remote], return_inverse=True)
-        places[remote] = len(X) + inverse
-        fetched = layout.fetch(X, wanted)
-        _measure(X, fetched, places, candidates[rows], lists.squares[rows], lists.keys[rows])
-    return lists
 
 
 def _working_space(
@@ -157,32 +107,15 @@ def approximate_neighbours(
         reach = min(reach, _affordable_reach(reaches, np.diff(cells.starts)))
     reach = np.ceil(reach * 400 + 0.5) / 400  # In steps, so that rounding cannot move it.
     cells.scan_other_cells(lists, reach * radii)
+    keys, dimensions = cells.keys, cells.points.shape[1]
+    del cells
     if is_projected:
-        lists = _rerank(X, layout, cells.keys, lists.keys, k)
+        lists = reranked(X, layout, keys, lists.keys, k)
     facts.update(
-        recall=witnesses.recall(cells.keys, lists),
-        dimensions=cells.points.shape[1],
-        candidates=length,
+        recall=witnesses.recall(keys, lists), dimensions=dimensions, candidates=length,
         reach=float(reach),
-    )
-    return cells.keys, lists
-
-
-@summing_kernel
-def _measure_own(
-    queries: np.ndarray,
-    rows: np.ndarray,
-    start: int,
-    candidates: np.ndarray,
-    squares: np.ndarray,
-    keys: np.ndarray,
-) -> None:
-    """Offer, at their true distances, the candidates that are among `rows`."""
-    for q in range(len(candidates)):
-        for key in candidates[q]:
-            row = (key >> 32) - start
-            if 0 <= row < len(rows):
-                insert_sorted(squares, keys, q, squared_distance(queries, q, rows, row), key)
+    )  # fmt: skip
+    return keys, lists
 
 
 class CellIndex:
@@ -205,7 +138,4 @@ class CellIndex:
             return self._cells.nearest_to(queries, k, k, self._reach)
         points = self._projection.of_queries(queries)
         candidates = self._cells.nearest_to(points, self._length, k, self._reach).keys
-        return search_all_ranks(self._layout.comm, queries, candidates, k, self._measure)
-
-    def _measure(self, queries: np.ndarray, candidates: np.ndarray, lists: Lists) -> None:
-        _measure_own(queries, self._X, self._layout.start, candidates, lists.squares, lists.keys)
+        return reranked_for(queries, self._X, self._layout, candidates, k)

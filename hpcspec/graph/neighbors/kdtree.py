@@ -88,8 +88,9 @@ def _search(
     squares: np.ndarray,
     keys: np.ndarray,
     axes: tuple,
-) -> None:
-    last = squares.shape[1] - 1
+) -> int:
+    """Returns the number of distances that it took."""
+    last, measured = squares.shape[1] - 1, 0
     stack, stack_squares = np.empty(len(nodes), np.uint64), np.empty(len(nodes))
     for q in range(len(queries)):
         stack[0], stack_squares[0], height = 0, 0.0, 1
@@ -108,12 +109,14 @@ def _search(
                 height += stack_squares[height] <= worst
             if square > worst:
                 continue
+            measured += nodes[node, _STOP] - nodes[node, _START]
             for i in range(np.uint64(nodes[node, _START]), np.uint64(nodes[node, _STOP])):
                 square = 0.0
                 for axis in range(len(axes)):
                     square += (points[i, axis] - queries[q, axis]) ** 2
                 if square <= squares[q, last] and point_keys[i] != query_keys[q]:
                     insert_sorted(squares, keys, q, square, point_keys[i])
+    return measured
 
 
 class KDTree:

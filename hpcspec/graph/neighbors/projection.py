@@ -48,7 +48,8 @@ class Projector:
         self._seed = substream(seed, "projection")
         sample = RowSample(layout.comm, self._seed, layout.indices(), _SAMPLE_ROWS).gather(X)
         self._mean = sample.mean(axis=0)
-        self._sample = sample - self._mean
+        sample -= self._mean
+        self._sample = sample
         self.most_dimensions = min(X.shape[1] // 2, len(sample) // 2)
 
     def onto(self, dimensions: int) -> Projection:

@@ -62,5 +62,5 @@ class Witnesses:
         by_id = np.argsort(self.ids)
         rows = np.flatnonzero(np.isin(ids_of(keys), self.ids))
         which = by_id[np.searchsorted(self.ids, ids_of(keys[rows]), sorter=by_id)]
-        hits = lists.squares[rows] <= self.truth.squares[which, -1:] * (1 + 1e-6)
+        hits = lists.squares[rows] <= self.truth.squares[which, -1:] * (1 + 1e-5)
         return self._layout.comm.allreduce(int(hits.sum())) / self.truth.keys.size

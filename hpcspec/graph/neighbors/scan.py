@@ -1,6 +1,6 @@
 """Exact comparison of many dense queries with a group of rows.
 
-A float32 product of coordinates centred on the group rules most pairs out. The rest are measured
+An int16 product of coordinates centred on the group rules most pairs out. The rest are measured
 directly, so the result depends neither on that rounding nor on how the rows are grouped.
 """
 
@@ -8,106 +8,135 @@ from __future__ import annotations
 
 import numpy as np
 
-from hpcspec.graph.neighbors.instructions import TILE_COLUMNS, TILE_ROWS, insert_sorted, score_tile
+from hpcspec.graph.neighbors.instructions import (
+    TILE_COLUMNS,
+    TILE_ROWS,
+    insert_sorted,
+    lanes_at_most,
+    score_tile,
+)
 from hpcspec.graph.neighbors.lists import Lists, LocalSearch
-from hpcspec.parallel.jit import inlined, kernel, summing_kernel
-from hpcspec.parallel.simd import aligned_zeros, lowest_one
+from hpcspec.graph.neighbors.tiles import (
+    TINY_SQUARE,
+    Tile,
+    new_panels,
+    new_tile,
+    pack,
+    product_error,
+    round_row,
+)
+from hpcspec.parallel.jit import inlined, kernel
+from hpcspec.parallel.simd import (
+    LANES,
+    add_product,
+    count_ones,
+    lane_sum,
+    load_part,
+    load_run,
+    lowest_one,
+    multiply,
+    prefetch_item,
+    subtract,
+)
 
-_GROUP_ENTRIES = 1 << 17  # Half a megabyte of float32: a group stays in the second-level cache.
+_GROUP_ENTRIES = 1 << 18  # Half a megabyte of int16: a group stays in the second-level cache.
+_LARGEST_GROUP = 1024
+_BISECTIONS = 14
+# Measuring this many rows in vain costs less than another bisection.
+_SPARE_HITS = 3
 
 
 @inlined
 def squared_distance(left: np.ndarray, i: int, right: np.ndarray, j: int) -> float:
-    total = left.dtype.type(0)
-    for axis in range(left.shape[1]):
-        difference = left[np.uint64(i), axis] - right[np.uint64(j), axis]
-        total += difference * difference
-    return total
+    whole = (left.shape[1] - 1) // LANES * LANES
+    apart = subtract(load_part(left, i, whole), load_part(right, j, whole))
+    total = multiply(apart, apart)
+    for column in range(0, whole, LANES):
+        apart = subtract(load_run(left, i, column), load_run(right, j, column))
+        total = add_product(total, apart, apart)
+    return lane_sum(total)
 
 
-@summing_kernel
-def _pack(
-    points: np.ndarray, penalties: np.ndarray, centre: np.ndarray, trust: float, panels: np.ndarray
-) -> None:
-    depth = points.shape[1]
-    for j in range(len(panels) * TILE_COLUMNS):
-        which, lane = j // TILE_COLUMNS, j % TILE_COLUMNS
-        if j >= len(points):
-            panels[which, depth, lane] = np.nan  # Never passes a comparison.
-            continue
-        total = 0.0
-        for axis in range(depth):
-            offset = points[j, axis] - centre[axis]
-            panels[which, axis, lane] = -2 * offset
-            total += offset * offset
-        panels[which, depth, lane] = trust * (total + penalties[j])
+@inlined
+def _score_of_the_lowest(
+    scores: np.ndarray, row: int, width: int, count: int, low: float, high: float
+) -> float:
+    """A score that `count` of the row's do not exceed, and few more. `high` is such a one."""
+    for _ in range(_BISECTIONS):
+        middle, below = np.float32((low + high) / 2), 0
+        for column in range(0, width, LANES):
+            below += count_ones(lanes_at_most(load_run(scores, row, column), middle))
+        low, high = (low, middle) if below >= count else (middle, high)
+        if count <= below <= count + _SPARE_HITS:
+            break
+    return high
 
 
-@summing_kernel
+@kernel
 def _scan(
-    queries: np.ndarray,
-    query_keys: np.ndarray,
-    asking: np.ndarray,
-    points: np.ndarray,
-    point_keys: np.ndarray,
-    penalties: np.ndarray,
-    centre: np.ndarray,
-    trust: float,
-    panels: np.ndarray,
-    squares: np.ndarray,
-    keys: np.ndarray,
-) -> None:
-    depth, last = points.shape[1], squares.shape[1] - 1
+    queries: np.ndarray, query_keys: np.ndarray, asking: np.ndarray, points: np.ndarray,
+    point_keys: np.ndarray, penalties: np.ndarray, centre: np.ndarray, trust: float,
+    largest: float, panels: np.ndarray, tile: Tile, squares: np.ndarray, keys: np.ndarray,
+) -> None:  # fmt: skip
+    """A score plus the query's `lengths` is a lower bound on the squared distance."""
+    offsets, rows, terms, scores, masks, words = tile
+    last, width = squares.shape[1] - 1, len(panels) * TILE_COLUMNS
+    n_words, line = -(-width // 64), 64 // queries.itemsize
+    words[:, n_words - 1] = 0
     lowest_key = point_keys[0]
     for key in point_keys:
         lowest_key = min(key, lowest_key)
-    tile = np.empty((TILE_ROWS, depth), np.float32)
-    scores = np.empty((TILE_ROWS, TILE_COLUMNS), np.float32)
-    limits, lengths = np.empty(TILE_ROWS, np.float32), np.empty(TILE_ROWS, np.float32)
-    masks, who = np.empty(TILE_ROWS, np.int64), np.empty(TILE_ROWS, np.int64)
+    lengths, who = np.empty(TILE_ROWS), np.empty(TILE_ROWS, np.int64)
     taken = 0
     while taken < len(asking):
         filled = 0
         while filled < TILE_ROWS and taken < len(asking):
-            query = asking[taken]
+            query, later = asking[taken], asking[min(taken + TILE_ROWS, len(asking) - 1)]
             taken += 1
+            prefetch_item(squares, later * (last + 1) + last)
+            for column in range(0, min(queries.shape[1], 8 * line), line):
+                prefetch_item(queries, later * queries.shape[1] + column)
             # Without this, a row repeated m times would cost m squared.
             if squares[query, last] == 0 and keys[query, last] < lowest_key:
                 continue
-            total = np.float32(0)
-            for axis in range(depth):
-                offset = np.float32(queries[query, axis] - centre[axis])
-                tile[filled, axis] = offset
-                total += offset * offset
-            who[filled], lengths[filled] = query, trust * total
-            limits[filled] = squares[query, last] / trust - lengths[filled]
+            square, terms[filled, 0] = round_row(queries, query, centre, offsets, rows, filled)
+            who[filled], lengths[filled] = query, trust * square - TINY_SQUARE
+            terms[filled, 1] = squares[query, last] / trust - lengths[filled]
             filled += 1
-        for row in range(filled, TILE_ROWS):
-            limits[row] = np.nan
         for which in range(len(panels) if filled else 0):
-            if not score_tile(tile, panels, which, limits, scores, masks):
-                continue
-            for row in range(filled):
-                mask, query = masks[row], who[row]
+            score_tile(rows, panels, which, terms, scores, masks)
+        for row in range(filled):
+            query, length, limit, hits = who[row], lengths[row], np.float64(terms[row, 1]), 0
+            for word in range(n_words):
+                hits += count_ones(words[row, word])
+            if hits > last + 2 + 2 * _SPARE_HITS:  # The group's own best will push the rest out.
+                both = (abs(length) + largest) / trust + 2 * TINY_SQUARE
+                enough = _score_of_the_lowest(
+                    scores, row, width, last + 2, -length, min(limit, 3 * both)
+                )
+                limit = min(limit, (enough + length + 2 * (1 - trust) * both) / trust**2 - length)
+                for run in range(width // LANES):
+                    masks[row, run] = lanes_at_most(load_run(scores, row, run * LANES), limit)
+            for word in range(n_words if hits else 0):
+                mask = words[row, word]
                 while mask:
-                    lane = lowest_one(mask)
-                    mask &= mask - 1
-                    j = which * TILE_COLUMNS + lane
-                    if scores[row, lane] <= limits[row] and point_keys[j] != query_keys[query]:
+                    j = np.uint64(word * 64 + lowest_one(mask))
+                    mask &= mask - np.uint64(1)
+                    if point_keys[j] != query_keys[query]:
                         square = squared_distance(queries, query, points, j) + penalties[j]
                         insert_sorted(squares, keys, query, square, point_keys[j])
-                        limits[row] = squares[query, last] / trust - lengths[row]
 
 
 class Scanner:
     """Offers groups of points to the lists of fixed queries. A query skips its own key."""
 
     def __init__(self, queries: np.ndarray, query_keys: np.ndarray, lists: Lists) -> None:
-        self._queries, self._query_keys, self._lists = queries, query_keys, lists
+        self._queries = np.ascontiguousarray(queries)
+        self._query_keys, self._lists = query_keys, lists
         depth = queries.shape[1]
-        n_panels = min(max(_GROUP_ENTRIES // (depth * TILE_COLUMNS), 1), 64)
-        self._panels = aligned_zeros((n_panels, depth + 1, TILE_COLUMNS), np.float32)
-        self._trust = 1 - (depth + 8) * float(np.finfo(np.float32).eps)
+        self._panels = new_panels(depth, min(max(_GROUP_ENTRIES // depth, 1), _LARGEST_GROUP))
+        self._tile = new_tile(depth, len(self._panels) * TILE_COLUMNS)
+        self._trust = 1 - product_error(depth)
 
     def scan(
         self,
@@ -120,15 +149,17 @@ class Scanner:
         """Offer `points` to the queries numbered in `asking`, at distance^2 plus `penalties`."""
         if penalties is None:
             penalties = np.zeros(len(points), points.dtype)
-        step = len(self._panels) * TILE_COLUMNS
+        step, trust, tile = len(self._panels) * TILE_COLUMNS, self._trust, self._tile
         for start in range(0, len(points) if len(asking) else 0, step):
             part = slice(start, start + step)
-            group, panels = points[part], self._panels[: -(-len(points[part]) // TILE_COLUMNS)]
-            middle = group[0] if centre is None else centre
-            _pack(group, penalties[part], middle, self._trust, panels)
+            group = np.ascontiguousarray(points[part])
+            panels = self._panels[: -(-len(group) // TILE_COLUMNS)]
+            middle = group[:1] if centre is None else centre[None]
+            constants = trust * penalties[part]
+            largest = pack(group, middle, -2.0, trust, constants, tile.offsets, tile.rows, panels)
             _scan(
                 self._queries, self._query_keys, asking, group, point_keys[part], penalties[part],
-                middle, self._trust, panels, self._lists.squares, self._lists.keys,
+                middle, trust, largest, panels, tile, self._lists.squares, self._lists.keys,
             )  # fmt: skip
 
 
@@ -143,41 +174,39 @@ def brute_force(
 
 @kernel
 def _flag_planes(
-    points: np.ndarray, panels: np.ndarray, radii: np.ndarray, n_planes: int, found: np.ndarray
-) -> int:
-    tile, limits = (
-        np.zeros((TILE_ROWS, points.shape[1]), np.float32),
-        np.empty(TILE_ROWS, np.float32),
-    )
-    scores, masks = np.empty((TILE_ROWS, TILE_COLUMNS), np.float32), np.empty(TILE_ROWS, np.int64)
+    points: np.ndarray, centre: np.ndarray, radii: np.ndarray, error: float, panels: np.ndarray,
+    tile: Tile, found: np.ndarray,
+) -> int:  # fmt: skip
+    offsets, rows, terms, scores, masks, words = tile
     count = 0
     for start in range(0, len(points), TILE_ROWS):
         filled = min(TILE_ROWS, len(points) - start)
         for row in range(filled):
-            limits[row] = radii[start + row]
-            for axis in range(points.shape[1]):
-                tile[row, axis] = points[start + row, axis]
+            square, terms[row, 0] = round_row(points, start + row, centre, offsets, rows, row)
+            terms[row, 1] = radii[start + row] + error * np.sqrt(square + TINY_SQUARE)
         for which in range(len(panels)):
-            if score_tile(tile, panels, which, limits, scores, masks):
-                for row in range(filled):
-                    mask = masks[row]
-                    while mask:
-                        found[count] = (
-                            (start + row) * n_planes + which * TILE_COLUMNS + lowest_one(mask)
-                        )
-                        mask &= mask - 1
-                        count += 1
+            score_tile(rows, panels, which, terms, scores, masks)
+        for row in range(filled):
+            for word in range(words.shape[1]):
+                mask = words[row, word]
+                while mask:
+                    found[0, count], found[1, count] = start + row, word * 64 + lowest_one(mask)
+                    mask &= mask - np.uint64(1)
+                    count += 1
     return count
 
 
 def planes_within(
-    points: np.ndarray, normals: np.ndarray, offsets: np.ndarray, radii: np.ndarray
-) -> np.ndarray:
-    """The flat places where offsets - points @ normals.T <= radii[:, None], all in float32."""
+    points: np.ndarray, centre: np.ndarray, normals: np.ndarray, offsets: np.ndarray,
+    radii: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    """The rows i and j, for unit normals, of all pairs that may have
+
+    offsets[j] - (points[i] - centre) @ normals[j] <= radii[i].
+    """
     n_planes, depth = normals.shape
-    planes = np.full((-(-n_planes // TILE_COLUMNS) * TILE_COLUMNS, depth + 1), np.nan, np.float32)
-    planes[:n_planes, :depth], planes[:n_planes, depth] = -normals, offsets
-    panels = aligned_zeros((len(planes) // TILE_COLUMNS, depth + 1, TILE_COLUMNS), np.float32)
-    panels[:] = planes.reshape(-1, TILE_COLUMNS, depth + 1).transpose(0, 2, 1)
-    found = np.empty(len(points) * n_planes, np.int64)
-    return found[: _flag_planes(points, panels, radii, n_planes, found)]
+    panels, tile = new_panels(depth, n_planes), new_tile(depth, n_planes)
+    pack(normals, np.zeros_like(normals[:1]), -1.0, 0.0, offsets, tile.offsets, tile.rows, panels)
+    found = np.empty((2, len(points) * n_planes), np.int32)
+    count = _flag_planes(points, centre[None], radii, product_error(depth), panels, tile, found)
+    return found[:, :count].copy()

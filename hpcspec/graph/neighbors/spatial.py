@@ -10,9 +10,16 @@ from hpcspec.parallel.exchange import Route, all_rows
 from hpcspec.parallel.random import RowSample, substream
 from hpcspec.parallel.rows import RowLayout
 
-_SAMPLE_PER_RANK = 4096
+_SAMPLE_PER_RANK = 2048
 _LARGEST_SAMPLE = 1 << 19
 _WORTH_ORDERING = 2000
+
+
+def _at_place(values: np.ndarray, ids: np.ndarray, place: int) -> tuple[float, int]:
+    """The (value, id) that a sort would put at `place`."""
+    value = np.partition(values, place)[place]
+    place -= np.count_nonzero(values < value)
+    return value, np.partition(ids[values == value], place)[place]
 
 
 def _regions(points: np.ndarray, layout: RowLayout, seed: int) -> np.ndarray:
@@ -20,24 +27,25 @@ def _regions(points: np.ndarray, layout: RowLayout, seed: int) -> np.ndarray:
     comm, ids = layout.comm, layout.indices()
     size = min(_SAMPLE_PER_RANK * comm.size, _LARGEST_SAMPLE)
     sample = RowSample(comm, substream(seed, "regions"), ids, size)
-    ranks = np.zeros(len(points), np.int32)
-    pending = [(0, comm.size, np.arange(len(points)), sample.gather(points), sample.gather(ids))]
+    # The guides go first, and stay first in every part.
+    axes = np.hstack([sample.gather(points).T, points.T])
+    ids, n_guides = np.concatenate([sample.gather(ids), ids]), len(sample.order)
+    ranks, pending = np.zeros(len(ids), np.int32), [(0, comm.size, np.arange(len(ids)))]
     while pending:
-        first, count, mine, guides, guide_ids = pending.pop()
-        if count == 1 or not len(guides):
-            ranks[mine] = first
+        first, count, part = pending.pop()
+        guides = part[: np.searchsorted(part, n_guides)]
+        if count == 1 or len(guides) in (0, len(part)):
+            ranks[part] = first
             continue
-        axis, half = int(guides.var(axis=0).argmax()), count // 2
-        left, right = np.split(
-            np.lexsort((guide_ids, guides[:, axis])), [len(guides) * half // count]
+        some = axes[:, guides[:_SAMPLE_PER_RANK]]
+        values, half = axes[some.var(axis=1).argmax()].take(part), count // 2
+        border, border_id = _at_place(
+            values[: len(guides)], ids[guides], len(guides) * half // count
         )
-        values, border = points[mine, axis], guides[right[0], axis]
-        is_left = (values < border) | ((values == border) & (ids[mine] < guide_ids[right[0]]))
-        pending.append((first, half, mine[is_left], guides[left], guide_ids[left]))
-        pending.append(
-            (first + half, count - half, mine[~is_left], guides[right], guide_ids[right])
-        )
-    return ranks
+        is_left, tied = values < border, np.flatnonzero(values == border)
+        is_left[tied] = ids[part[tied]] < border_id
+        pending += [(first, half, part[is_left]), (first + half, count - half, part[~is_left])]
+    return ranks[n_guides:]
 
 
 def _squared_gaps(values: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -68,9 +76,14 @@ class Regions:
     def _ask_other_ranks(self, points: np.ndarray, keys: np.ndarray, lists: Lists) -> None:
         """Send each point to the ranks whose points could be nearer than its last neighbour."""
         comm, bounds = self._comm, lists.squares[:, -1]
+        # No other rank has a point inside this one's box.
+        depths = np.full(len(points), np.inf)
+        for values, (low, high) in zip(points.T, self._boxes[comm.rank], strict=True):
+            np.minimum(depths, np.minimum(values - low, high - values), out=depths)
+        outer = np.flatnonzero(np.square(np.maximum(depths, 0)) <= bounds)
         asking = []
         for rank, box in enumerate(self._boxes):
-            near = np.arange(len(points) if rank != comm.rank and box[0, 0] <= box[0, 1] else 0)
+            near = outer if rank != comm.rank and box[0, 0] <= box[0, 1] else outer[:0]
             squares = np.zeros(len(near))
             for axis, (low, high) in enumerate(box):
                 squares += _squared_gaps(points[near, axis], low, high)
