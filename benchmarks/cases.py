@@ -77,6 +77,25 @@ def gaussians_on_circle(sources: Sources, n: int = 500_000, count: int = 10) -> 
     return centres + rng.standard_normal((n, 2)), classes
 
 
+def heavy_tailed_blocks(sources: Sources, n: int = 1_000_000, blocks: int = 16) -> Data:
+    """Case B with degrees from a power law of exponent 2.5, and the hubs in the first rows."""
+    rng = np.random.default_rng(sources.seed)
+    first, second = (n * rng.random((2, 8 * n)) ** 3).astype(np.int64)
+    inside = np.minimum(second // blocks, n // blocks - 1) * blocks + first % blocks
+    W = simple_graph(first, np.where(rng.random(8 * n) < 0.7, inside, second), n)
+    return W, np.arange(n) % blocks
+
+
+def overlapping_blobs(sources: Sources, n: int = 500_000, count: int = 10) -> Data:
+    """Unit Gaussians in 32 dimensions, with centres about 6 apart."""
+    rng = np.random.default_rng(sources.seed)
+    centres, classes = (
+        0.75 * rng.standard_normal((count, 32), np.float32),
+        rng.integers(count, size=n),
+    )
+    return centres[classes] + rng.standard_normal((n, 32), np.float32), classes
+
+
 def graph_challenge(sources: Sources) -> Data:
     stem = "simulated_blockmodel_graph_50000_nodes_edgeSample"
     origin = f"{GRAPH_CHALLENGE}/streaming/emergingEdges, with its ten parts"

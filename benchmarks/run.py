@@ -34,6 +34,7 @@ SUITE_FILES = (
     "scaling_suites",
     "start_up_suite",
     "memory_suite",
+    "counts_suites",
     "sweep.suites",
 )
 SUITES = {name: suite for file in SUITE_FILES for name, suite in import_module(file).SUITES.items()}
