@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from hpcspec.cli.console import say, show
 from hpcspec.cli.summary import summary_lines
 from hpcspec.cli.summary.words import Facts
+from hpcspec.parallel.planning import MAY_RUN_OUT
 from hpcspec.parallel.report import Report
 from hpcspec.store.result import to_json, versions
 
@@ -21,7 +22,8 @@ def sum_up(
     if report.comm.rank:
         return
     for message in report.facts["warnings"]:
-        say("warning", message)
+        if not message.startswith(MAY_RUN_OUT):  # That one was told at once.
+            say("warning", message)
     if as_json:
         show(to_json({**report.facts, "versions": versions()}))
     elif not quiet:
