@@ -83,7 +83,7 @@ class Cells:
         self.starts = offsets_of(reduced(comm, np.bincount(cell, minlength=n_cells)))
         """Each cell's first global position."""
         middles = (self.starts[:-1] + self.starts[1:]) // 2
-        owners = np.minimum(middles * comm.size // layout.n, comm.size - 1)
+        owners = self._owners = np.minimum(middles * comm.size // layout.n, comm.size - 1)
         self._mine = range(*np.searchsorted(owners, [comm.rank, comm.rank + 1]))
         self._own = slice(self._mine.start, self._mine.stop)
 
@@ -170,13 +170,15 @@ class Cells:
         if size:
             yield np.hstack(batch)
 
-    def _scan_cells(
+    def _scan_here(
         self, scanner: Scanner, cells: np.ndarray, asking: dict[int, np.ndarray]
     ) -> None:
-        """Scan each of the ascending `cells` for its `asking` points. Collective."""
-        remote = cells[(cells < self._mine.start) | (cells >= self._mine.stop)]
+        """Scan the ascending `cells` for their `asking` points, fetching as needed. Collective."""
+        remote = cells[self._owners[cells] != self.comm.rank]
         positions = ranges(self.starts[remote], self.starts[remote + 1])
-        fetched = [self.layout.fetch(part, positions) for part in self._parts()]
+        route = Route(self.comm, self.layout.owners(positions))
+        picks = route.send(positions) - self.layout.start
+        fetched = [route.reply(part, picks) for part in self._parts()]
         for cell in cells.tolist():
             if cell in self._mine:
                 self._scan(scanner, asking[cell], cell, self._parts(), self._rows(cell))
@@ -184,21 +186,43 @@ class Cells:
                 rows = slice(*np.searchsorted(positions, self.starts[cell : cell + 2]))
                 self._scan(scanner, asking[cell], cell, fetched, rows)
 
+    def _scan_there(self, lists: Lists, cells: np.ndarray, asking: dict[int, np.ndarray]) -> None:
+        """Send the points `asking` for the `cells` to those, and merge their finds. Collective."""
+        visitors = [asking[cell] for cell in cells.tolist()]
+        rows = np.concatenate([cells[:0], *visitors])
+        cells = np.repeat(cells, [len(some) for some in visitors])
+        route = Route(self.comm, self._owners[cells])
+        cells = route.send(cells)
+        found = Lists.empty(len(cells), lists.keys.shape[1])
+        found.squares[:] = route.send(lists.squares[rows, -1])[:, None]
+        scanner = Scanner(route.send(self.points[rows]), route.send(self.keys[rows]), found)
+        self._scan_own(scanner, _by_cell(np.arange(len(cells)), cells, len(self._centres)))
+        lists.merge(rows, Lists(route.reply(found.squares), route.reply(found.keys)))
+
     def scan_other_cells(self, lists: Lists, radii: np.ndarray) -> None:
-        """Offer each point the cells whose wall is within its radius. Collective."""
-        scanner, sizes = Scanner(self.points, self.keys, lists), np.diff(self.starts)
-        sizes[self._mine] = 0
+        """Offer each point the cells whose wall is within its radius. Collective.
+
+        Another rank's cell comes here, or its visitors go there if they are the lighter load. So a
+        rank's traffic is bounded by its own visits, however many ranks there are.
+        """
+        scanner, row_bytes = Scanner(self.points, self.keys, lists), self.points[:1].nbytes + 24
+        cell_bytes = np.diff(self.starts) * row_bytes * (self._owners != self.comm.rank)
+        visit_bytes = row_bytes + 16 * lists.keys.shape[1]
         batches = self._visits(np.nextafter(radii.astype(np.float32), np.float32(np.inf)))
         nothing = np.empty((2, 0), np.int32)
         at_once = max(self.points.nbytes // 2, _FETCH_BYTES)
         while self.comm.allreduce((batch := next(batches, None)) is not None, op=MPI.LOR):
             points, cells = nothing if batch is None else batch
-            asking = _by_cell(points, cells, len(sizes))
+            asking = _by_cell(points, cells, len(cell_bytes))
             wanted = np.array(list(asking), np.intp)
-            remote_bytes = int(sizes[wanted].sum()) * self.points.itemsize * self.points.shape[1]
-            turns = self.comm.allreduce(remote_bytes // at_once + 1, op=MPI.MAX)
+            going = visit_bytes * np.array([len(some) for some in asking.values()], np.intp)
+            traffic = int(np.minimum(going, cell_bytes[wanted]).sum())
+            goes = going < cell_bytes[wanted]
+            turns = self.comm.allreduce(traffic // at_once + 1, op=MPI.MAX)
             for turn in range(turns):  # Striding gives every turn a like share of the work.
-                self._scan_cells(scanner, wanted[turn::turns], asking)
+                self._scan_here(scanner, wanted[~goes][turn::turns], asking)
+                if self.comm.size > 1:
+                    self._scan_there(lists, wanted[goes][turn::turns], asking)
 
     def nearest_to(self, queries: np.ndarray, length: int, k: int, reach: float) -> Lists:
         """The lists of outside queries. Collective.
