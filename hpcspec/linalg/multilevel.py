@@ -69,7 +69,7 @@ def _nested_starts(membership: Halo, sizes: np.ndarray, parent_starts: np.ndarra
     layout, parents = membership.layout, membership.indices[membership.columns]
     route = Route(layout.comm, layout.owners(parents))
     parents, sizes = route.send(parents) - layout.start, route.send(sizes)
-    order = order_by_group(parents, layout.n_local)
+    order = order_by_group(parents)
     before = offsets_of(sizes[order])
     first_members = offsets_of(np.bincount(parents, minlength=layout.n_local))[:-1]
     starts = np.empty(len(parents), np.int64)

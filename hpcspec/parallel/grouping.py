@@ -5,13 +5,20 @@ from __future__ import annotations
 import numpy as np
 
 from hpcspec.parallel.exchange import offsets_of
+from hpcspec.parallel.jit import kernel_unless_tiny
 
 
-def order_by_group(group: np.ndarray, n_groups: int) -> np.ndarray:
-    """A stable argsort of integers below `n_groups`, in linear time."""
-    order = np.argsort(group.astype(np.uint16), kind="stable")  # NumPy sorts 16 bits by radix.
-    for shift in range(16, max(n_groups - 1, 1).bit_length(), 16):
-        order = order[np.argsort((group[order] >> shift).astype(np.uint16), kind="stable")]
+@kernel_unless_tiny
+def _deal(group: np.ndarray, free: np.ndarray, order: np.ndarray) -> None:
+    for i in range(len(group)):
+        order[free[group[i]]] = i
+        free[group[i]] += 1
+
+
+def order_by_group(group: np.ndarray) -> np.ndarray:
+    """A stable argsort of integers from 0, in time linear in their number and their range."""
+    group, order = np.ascontiguousarray(group, np.intp), np.empty(len(group), np.intp)
+    _deal(group, offsets_of(np.bincount(group)), order)
     return order
 
 

@@ -81,4 +81,4 @@ def test_a_communicator_is_copied_once_and_freed_with_its_original():
 
 def test_order_by_group_is_a_stable_sort():
     groups = np.random.default_rng(0).integers(200_000, size=300_000)
-    np.testing.assert_array_equal(order_by_group(groups, 200_000), groups.argsort(kind="stable"))
+    np.testing.assert_array_equal(order_by_group(groups), groups.argsort(kind="stable"))

@@ -63,9 +63,9 @@ def _home_cells(points: np.ndarray, origin: np.ndarray, offsets: np.ndarray) -> 
     return cell
 
 
-def _by_cell(items: np.ndarray, cells: np.ndarray, n_cells: int) -> dict[int, np.ndarray]:
+def _by_cell(items: np.ndarray, cells: np.ndarray) -> dict[int, np.ndarray]:
     """The items of each cell that has any, in ascending order of cell."""
-    items, starts = items[order_by_group(cells, n_cells)], offsets_of(np.bincount(cells))
+    items, starts = items[order_by_group(cells)], offsets_of(np.bincount(cells))
     return {c: items[starts[c] : starts[c + 1]] for c in np.flatnonzero(np.diff(starts)).tolist()}
 
 
@@ -88,7 +88,7 @@ class Cells:
         self._own = slice(self._mine.start, self._mine.stop)
 
         route = Route(comm, owners[cell])
-        order = order_by_group(route.send(cell), n_cells)
+        order = order_by_group(route.send(cell))
         self.layout = RowLayout.of(comm, len(order))
         self.points = route.send(points).take(order, axis=0)
         self.penalties = route.send(penalties)[order]
@@ -196,7 +196,7 @@ class Cells:
         found = Lists.empty(len(cells), lists.keys.shape[1])
         found.squares[:] = route.send(lists.squares[rows, -1])[:, None]
         scanner = Scanner(route.send(self.points[rows]), route.send(self.keys[rows]), found)
-        self._scan_own(scanner, _by_cell(np.arange(len(cells)), cells, len(self._centres)))
+        self._scan_own(scanner, _by_cell(np.arange(len(cells)), cells))
         lists.merge(rows, Lists(route.reply(found.squares), route.reply(found.keys)))
 
     def scan_other_cells(self, lists: Lists, radii: np.ndarray) -> None:
@@ -213,7 +213,7 @@ class Cells:
         at_once = max(self.points.nbytes // 2, _FETCH_BYTES)
         while self.comm.allreduce((batch := next(batches, None)) is not None, op=MPI.LOR):
             points, cells = nothing if batch is None else batch
-            asking = _by_cell(points, cells, len(cell_bytes))
+            asking = _by_cell(points, cells)
             wanted = np.array(list(asking), np.intp)
             going = visit_bytes * np.array([len(some) for some in asking.values()], np.intp)
             traffic = int(np.minimum(going, cell_bytes[wanted]).sum())
@@ -236,13 +236,13 @@ class Cells:
 
         def search(everyone: np.ndarray, their_homes: np.ndarray, lists: Lists) -> None:
             scanner = Scanner(everyone, outside_keys(len(everyone)), lists)
-            at_home = _by_cell(np.arange(len(everyone)), their_homes, n_cells)
+            at_home = _by_cell(np.arange(len(everyone)), their_homes)
             self._scan_own(scanner, at_home)
             kth, last = reduced(self.comm, lists.squares[:, [k - 1, -1]], MPI.MIN).T
             np.minimum(lists.squares, last[:, None], out=lists.squares)
             if not reach:  # Only those whose own cell is too small look further.
                 short = np.flatnonzero(np.isinf(kth))
-                at_home = _by_cell(short, their_homes[short], n_cells)
+                at_home = _by_cell(short, their_homes[short])
             if at_home:
                 radii = (reach or 1) * np.sqrt(kth)
                 self._scan_own(scanner, self._visitors(everyone, at_home, radii))
@@ -265,4 +265,4 @@ class Cells:
             reached += self._mine.start
             visitors.append(asking[which[reached != home]])
             cells.append(reached[reached != home])
-        return _by_cell(np.concatenate(visitors), np.concatenate(cells), len(self._centres))
+        return _by_cell(np.concatenate(visitors), np.concatenate(cells))

@@ -17,6 +17,7 @@ from hpcspec.graph.neighbors.instructions import (
 )
 from hpcspec.graph.neighbors.lists import Lists, LocalSearch
 from hpcspec.graph.neighbors.tiles import (
+    FOLDED_COLUMNS,
     TINY_SQUARE,
     Tile,
     new_panels,
@@ -30,12 +31,15 @@ from hpcspec.parallel.simd import (
     LANES,
     add_product,
     count_ones,
+    filled,
+    if_at_most,
     lane_sum,
     load_part,
     load_run,
     lowest_one,
     multiply,
     prefetch_item,
+    store_part,
     subtract,
 )
 
@@ -43,7 +47,8 @@ _GROUP_ENTRIES = 1 << 18  # Half a megabyte of int16: a group stays in the secon
 _LARGEST_GROUP = 1024
 _BISECTIONS = 14
 # Measuring this many rows in vain costs less than another bisection.
-_SPARE_HITS = 3
+_SPARE_HITS = 1
+_WORTH_SIFTING = 8
 
 
 @inlined
@@ -62,6 +67,14 @@ def _score_of_the_lowest(
     scores: np.ndarray, row: int, width: int, count: int, low: float, high: float
 ) -> float:
     """A score that `count` of the row's do not exceed, and few more. `high` is such a one."""
+    if 2 * count <= FOLDED_COLUMNS < width:  # Few of the lowest will hide behind another.
+        for first in range(0, FOLDED_COLUMNS, LANES):
+            least = filled(np.float32(np.inf))
+            for column in range(first, width, FOLDED_COLUMNS):
+                some = load_run(scores, row, column)
+                least = if_at_most(some, least, some, least)
+            store_part(scores, TILE_ROWS, first, least)
+        row, width = TILE_ROWS, FOLDED_COLUMNS
     for _ in range(_BISECTIONS):
         middle, below = np.float32((low + high) / 2), 0
         for column in range(0, width, LANES):
@@ -89,8 +102,8 @@ def _scan(
     lengths, who = np.empty(TILE_ROWS), np.empty(TILE_ROWS, np.int64)
     taken = 0
     while taken < len(asking):
-        filled = 0
-        while filled < TILE_ROWS and taken < len(asking):
+        n_rows = 0
+        while n_rows < TILE_ROWS and taken < len(asking):
             query, later = asking[taken], asking[min(taken + TILE_ROWS, len(asking) - 1)]
             taken += 1
             prefetch_item(squares, later * (last + 1) + last)
@@ -99,17 +112,17 @@ def _scan(
             # Without this, a row repeated m times would cost m squared.
             if squares[query, last] == 0 and keys[query, last] < lowest_key:
                 continue
-            square, terms[filled, 0] = round_row(queries, query, centre, offsets, rows, filled)
-            who[filled], lengths[filled] = query, trust * square - TINY_SQUARE
-            terms[filled, 1] = squares[query, last] / trust - lengths[filled]
-            filled += 1
-        for which in range(len(panels) if filled else 0):
+            square, terms[n_rows, 0] = round_row(queries, query, centre, offsets, rows, n_rows)
+            who[n_rows], lengths[n_rows] = query, trust * square - TINY_SQUARE
+            terms[n_rows, 1] = squares[query, last] / trust - lengths[n_rows]
+            n_rows += 1
+        for which in range(len(panels) if n_rows else 0):
             score_tile(rows, panels, which, terms, scores, masks)
-        for row in range(filled):
+        for row in range(n_rows):
             query, length, limit, hits = who[row], lengths[row], np.float64(terms[row, 1]), 0
             for word in range(n_words):
                 hits += count_ones(words[row, word])
-            if hits > last + 2 + 2 * _SPARE_HITS:  # The group's own best will push the rest out.
+            if hits > last + _WORTH_SIFTING:  # The group's own best will push the rest out.
                 both = (abs(length) + largest) / trust + 2 * TINY_SQUARE
                 enough = _score_of_the_lowest(
                     scores, row, width, last + 2, -length, min(limit, 3 * both)
@@ -180,13 +193,13 @@ def _flag_planes(
     offsets, rows, terms, scores, masks, words = tile
     count = 0
     for start in range(0, len(points), TILE_ROWS):
-        filled = min(TILE_ROWS, len(points) - start)
-        for row in range(filled):
+        n_rows = min(TILE_ROWS, len(points) - start)
+        for row in range(n_rows):
             square, terms[row, 0] = round_row(points, start + row, centre, offsets, rows, row)
             terms[row, 1] = radii[start + row] + error * np.sqrt(square + TINY_SQUARE)
         for which in range(len(panels)):
             score_tile(rows, panels, which, terms, scores, masks)
-        for row in range(filled):
+        for row in range(n_rows):
             for word in range(words.shape[1]):
                 mask = words[row, word]
                 while mask:

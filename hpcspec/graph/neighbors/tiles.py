@@ -26,7 +26,7 @@ from hpcspec.parallel.simd import (
 _LENGTH = 32000.0
 TINY_SQUARE = 1e-35
 """Added to squared lengths, so that the factors stay in the range of float32."""
-_LANES_IN_MASK_WORD = 64
+FOLDED_COLUMNS = _LANES_IN_MASK_WORD = 64
 
 
 def product_error(depth: int) -> float:
@@ -41,6 +41,7 @@ class Tile(NamedTuple):
     rows: np.ndarray
     terms: np.ndarray
     scores: np.ndarray
+    """With a spare row, for the least in every FOLDED_COLUMNS-th column of another."""
     masks: np.ndarray
     words: np.ndarray
     """`masks` as uint64."""
@@ -55,7 +56,7 @@ def new_tile(depth: int, n_columns: int) -> Tile:
         aligned_zeros((runs, LANES), np.float32),
         aligned_zeros((TILE_ROWS, runs * LANES // 2), np.int32),
         np.zeros((TILE_ROWS, 2), np.float32),
-        aligned_zeros((TILE_ROWS, width), np.float32),
+        aligned_zeros((TILE_ROWS + 1, width), np.float32),
         masks,
         masks.view(np.uint64),
     )
