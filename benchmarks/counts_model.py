@@ -17,11 +17,11 @@ _MESSAGE_SECONDS = 5e-6
 
 
 def _extended(runs: dict[int, Any], count: str, stage: str) -> float:
-    """The count at RANKS, if it goes on growing by the same power of the rank count."""
+    """The count at RANKS, if it goes on growing by the same power of the rank count, up to 1."""
     values = np.array([runs[ranks].busiest(count, stage) for ranks in _FITTED_RANKS])
     if not values.all():
         return float(values[-1])
-    power = max(np.polyfit(np.log(_FITTED_RANKS), np.log(values), 1)[0], 0)
+    power = np.clip(np.polyfit(np.log(_FITTED_RANKS), np.log(values), 1)[0], 0, 1)
     return float(values[-1] * (RANKS / _FITTED_RANKS[-1]) ** power)
 
 
@@ -30,9 +30,10 @@ def _seconds(runs: dict[int, Any], stage: str) -> tuple[float, float, float]:
     alone, widest, rounds = runs[1], runs[_FITTED_RANKS[-1]], math.log2(RANKS)
     rate = alone.busiest("operations", stage) / alone.busiest("seconds", stage)
     sent = _extended(runs, "sent", stage)
-    if stage == "eigensolve":  # Products grow as log n, and none sends more than a row an edge.
-        more = math.log(RANKS * ROWS_PER_RANK) / math.log(_FITTED_RANKS[-1] * ROWS_PER_RANK)
-        sent = min(sent, widest.product("most") * widest.product("count") * more)
+    if stage != "neighbors":  # Ghosts cannot outnumber edges, and the products grow as log n.
+        ghosts = widest.product("most") / widest.product("sent")
+        products = math.log(RANKS * ROWS_PER_RANK) / math.log(_FITTED_RANKS[-1] * ROWS_PER_RANK)
+        sent = min(sent, widest.busiest("sent", stage) * ghosts * products)
     return (
         _extended(runs, "operations", stage) / rate,
         (sent + _extended(runs, "shared", stage)) / _BYTES_PER_SECOND,

@@ -17,7 +17,7 @@ from hpcspec.io.npy import pickled
 from hpcspec.io.source import Source, reading
 from hpcspec.linalg.assemble import assemble
 from hpcspec.parallel.errors import InputError, together
-from hpcspec.parallel.exchange import index_type
+from hpcspec.parallel.exchange import csr_from_parts, index_type
 from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.planning import Size, announce
 from hpcspec.parallel.rows import RowLayout
@@ -102,14 +102,20 @@ def _share(comm: MPI.Intracomm, count: int) -> tuple[int, int]:
     return layout.start, layout.stop
 
 
-def _compressed_entries(comm: MPI.Intracomm, archive: zipfile.ZipFile) -> Entries:
-    """A share of CSR rows, CSC columns or BSR rows of blocks."""
+def _compressed_parts(comm: MPI.Intracomm, archive: zipfile.ZipFile) -> Entries:
+    """The pointers, indices and values of a share of CSR rows, CSC columns or BSR's blocks."""
     pointers = _Member(archive, "indptr")
     start, stop = _share(comm, pointers.shape[0] - 1)
     indptr = pointers.rows(start, stop + 1)
     indices, values = (
         _Member(archive, name).rows(int(indptr[0]), int(indptr[-1])) for name in ("indices", "data")
     )
+    return indptr - indptr[0], indices, values
+
+
+def _compressed_entries(comm: MPI.Intracomm, archive: zipfile.ZipFile) -> Entries:
+    indptr, indices, values = _compressed_parts(comm, archive)
+    start, stop = _share(comm, _Member(archive, "indptr").shape[0] - 1)
     lines = np.repeat(np.arange(start, stop, dtype=index_type(stop)), np.diff(indptr))
     if values.ndim == 3:
         down, across = np.indices(values.shape[1:])
@@ -138,10 +144,37 @@ def _diagonal_entries(
     return rows[inside], start + inside.nonzero()[1], values[inside]
 
 
-def _entries(comm: MPI.Intracomm, archive: zipfile.ZipFile, shape: tuple[int, int]) -> Entries:
+def _checked(
+    archive: zipfile.ZipFile, values: np.ndarray, *axes: tuple[np.ndarray, int]
+) -> np.ndarray:
+    """The values as floats, if they are real and their places lie within each axis's size."""
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{archive.filename} holds {values.dtype} values, not real numbers")
+    for places, size in axes:
+        if places.dtype.kind not in "iu" or (
+            places.size and not 0 <= places.min() <= places.max() < size
+        ):
+            raise ValueError("an entry lies outside the matrix")
+    return values.astype(np.result_type(values.dtype.newbyteorder("="), np.float32), copy=False)
+
+
+def _own_rows(
+    comm: MPI.Intracomm, archive: zipfile.ZipFile, shape: tuple[int, int]
+) -> sp.csr_array:
+    """CSR rows are read by the rank that keeps them."""
+    indptr, indices, values = _compressed_parts(comm, archive)
+    if _Member(archive, "indptr").shape != (shape[0] + 1,) or (indptr[1:] < indptr[:-1]).any():
+        raise ValueError("its arrays do not fit one another")
+    rows = csr_from_parts(_checked(archive, values, (indices, shape[1])), indices, indptr, shape[1])
+    rows.sum_duplicates()
+    return rows
+
+
+def _entries(
+    comm: MPI.Intracomm, archive: zipfile.ZipFile, form: str, shape: tuple[int, int]
+) -> Entries:
     """This rank's share of a sparse matrix's entries, checked."""
-    form = _Member(archive, "format").whole().astype(str).item()
-    if form in ("csr", "bsr"):
+    if form == "bsr":
         rows, columns, values = _compressed_entries(comm, archive)
     elif form == "csc":
         columns, rows, values = _compressed_entries(comm, archive)
@@ -151,23 +184,23 @@ def _entries(comm: MPI.Intracomm, archive: zipfile.ZipFile, shape: tuple[int, in
         rows, columns, values = _diagonal_entries(comm, archive, shape)
     else:
         raise ValueError(f"{shown(form)} is no sparse format")
-    if values.dtype.kind not in "biuf":
-        raise InputError(f"{archive.filename} holds {values.dtype} values, not real numbers")
-    for places, size in zip((rows, columns), shape, strict=True):
-        if places.dtype.kind not in "iu" or ((places < 0) | (places >= size)).any():
-            raise ValueError("an entry lies outside the matrix")
-    kind = np.result_type(values.dtype.newbyteorder("="), np.float32)
-    return rows, columns, values.astype(kind, copy=False)
+    return rows, columns, _checked(archive, values, (rows, shape[0]), (columns, shape[1]))
 
 
 def _read_sparse(comm: MPI.Intracomm, source: Source) -> sp.csr_array:
     with _opened(comm, source) as archive:
         n, m = map(int, _Member(archive, "shape").whole())
-        size = _SPARSE_COPIES * sum(entry.file_size for entry in archive.infolist()) + 8 * n
+        form = _Member(archive, "format").whole().astype(str).item()
+        stored = sum(entry.file_size for entry in archive.infolist())
+    size = stored * (1 if form == "csr" else _SPARSE_COPIES) + 8 * n
     require_memory(comm, size / comm.size, f"reading {source}", "use more hosts")
     with _opened(comm, source) as archive:
-        entries = _entries(comm, archive, (n, m))
-    return assemble(RowLayout.even(comm, n), *entries, width=m)
+        found = (
+            _own_rows(comm, archive, (n, m))
+            if form == "csr"
+            else _entries(comm, archive, form, (n, m))
+        )
+    return assemble(RowLayout.even(comm, n), *found, width=m) if isinstance(found, tuple) else found
 
 
 def _read_dense(comm: MPI.Intracomm, source: Source, names: list[str]) -> np.ndarray:
