@@ -9,18 +9,21 @@ import scipy.sparse as sp
 
 import hpcspec
 from hpcspec.cluster.communities import moves
+from hpcspec.graph.neighbors import sparse
 from hpcspec.io import delimited
 from hpcspec.io.streams.stream import _clear_nan_rows
 
 print("Compiling the kernels", flush=True)
 warnings.simplefilter("ignore", hpcspec.DataWarning)
 rng = np.random.default_rng(0)
+sparse._AFFORDABLE_BUDGETS = sparse._AFFORDABLE_ENTRIES = 0  # Reaches the bounded search.
 for dtype in (np.float32, np.float64):
     for mixing in (np.eye(2), np.eye(3), rng.random((8, 128))):
         X = (rng.random((3000, len(mixing))) @ mixing).astype(dtype)
         hpcspec.SpectralClustering(16, neighbor_search="approximate").fit(X).predict(X[:50] + 1e-2)
     text = sp.random(300, 400, 0.03, "csr", dtype, rng)
-    hpcspec.LaplacianEigenmap().fit(text).transform(text[:50])
+    for search in ("exact", "approximate"):
+        hpcspec.LaplacianEigenmap(neighbor_search=search).fit(text).transform(text[:50])
 hpcspec.LaplacianEigenmap(affinity="precomputed", symmetrise="max").fit(rng.random((500, 500)))
 
 W = sp.random(1000, 1000, 0.005, "lil", random_state=rng)

@@ -96,6 +96,12 @@ class Training:
             raise ValueError("the neighbour search's sizes are out of range")
         if not (k <= counts[1] <= 10 * max(k, 10) and 0 <= reach < 2 and 0 < share <= 1):
             raise ValueError("the neighbour search's settings are out of range")
+        if "index_budget" in search:
+            budget, kept = search["index_budget"], search["index_neighbors"]
+            if not (
+                budget > 0 and isinstance(kept, int) and 0 <= kept <= k <= search["candidates"]
+            ):
+                raise ValueError("the sparse neighbour search's settings are out of range")
 
 
 class Linker(Protocol):

@@ -119,7 +119,7 @@ class NeighbourIndex:
         self._k = facts["n_neighbors"]
         self._index: SparseIndex | Regions | CellIndex
         if space.is_sparse:
-            self._index = SparseIndex(space.points, space.layout, facts.get("index_share", 1))
+            self._index = SparseIndex(space.points, space.layout, seed, facts)
         elif space.is_spatial:
             self._index = Regions(space.points, space.layout, seed)
         else:

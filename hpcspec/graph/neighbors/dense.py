@@ -71,12 +71,12 @@ def _reaches(
     return reduced(cells.comm, reaches), homes[:, 1:]
 
 
-def _affordable_reach(reaches: np.ndarray, sizes: np.ndarray) -> float:
+def _affordable_reach(reaches: np.ndarray, sizes: np.ndarray, effort: float) -> float:
     # Only copies of one row make a huge cell, and those cost next to nothing.
     sizes = np.minimum(sizes, 4 * sizes.mean())
     order = np.argsort(reaches, axis=None)
     compared = np.cumsum(sizes[order % len(sizes)]) / len(reaches)
-    too_many = compared > max(_AFFORDABLE_ROWS, _AFFORDABLE_CELLS * sizes.mean())
+    too_many = compared > effort * max(_AFFORDABLE_ROWS, _AFFORDABLE_CELLS * sizes.mean())
     return float(reaches.flat[order[too_many.argmax()]]) if too_many.any() else np.inf
 
 
@@ -87,9 +87,13 @@ def _tuned(needs: np.ndarray, misses: float) -> float:
 
 
 def approximate_neighbours(
-    X: np.ndarray, layout: RowLayout, k: int, recall: float | None, seed: int, facts: dict[str, Any]
-) -> tuple[np.ndarray, Lists]:
-    """Like `exact_neighbours`, but finding about the share `recall` of them, or more."""
+    X: np.ndarray, layout: RowLayout, k: int, recall: float | None, seed: int,
+    facts: dict[str, Any], effort: float = 1,
+) -> tuple[np.ndarray, Lists]:  # fmt: skip
+    """Like `exact_neighbours`, but finding about the share `recall` of them, or more.
+
+    Without a `recall`, `effort` scales the number of rows that each is compared with at most.
+    """
     witnesses = Witnesses(X, layout, k, seed, brute_force(X, input_keys(layout)))
     misses = allowed_misses(recall)
     points, penalties, places = _working_space(X, layout, witnesses, misses, seed)
@@ -104,7 +108,7 @@ def approximate_neighbours(
     needs = np.where(places < length, np.take_along_axis(reaches, wanted, axis=1), np.inf)
     reach = min(_tuned(needs, misses), 1)
     if recall is None:
-        reach = min(reach, _affordable_reach(reaches, np.diff(cells.starts)))
+        reach = min(reach, _affordable_reach(reaches, np.diff(cells.starts), effort))
     reach = np.ceil(reach * 400 + 0.5) / 400  # In steps, so that rounding cannot move it.
     cells.scan_other_cells(lists, reach * radii)
     keys, dimensions = cells.keys, cells.points.shape[1]
