@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from hpcspec.graph.neighbors import EXACT_SPARSE_ROWS
 from hpcspec.linalg.subspace import block_width
 from hpcspec.parallel.planning import Bytes, Size, between
 
@@ -61,7 +62,9 @@ class GraphPlan:
         if size.stored is not None:
             # Each rank's index has a slot for every column, or of very many for each one in use.
             slots = size.columns if size.columns <= size.stored else between(0, size.stored)
-            copies = between(35, 70) * size.stored / ranks + 32 * slots
+            copies = between(20, 45) * size.stored / ranks + 32 * slots
+            if size.rows > EXACT_SPARSE_ROWS:  # A bounded search adds dense rows and longer lists.
+                copies += between(400 * rows, 900 * rows + 50e6)
         else:
             projected = share * min(_PROJECTED_COLUMNS / size.columns, 1)
             copies = between(projected * (1 + (ranks > 1)), share * (1.3 + (ranks > 1)))

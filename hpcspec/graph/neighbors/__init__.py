@@ -30,7 +30,7 @@ from hpcspec.parallel.rows import Matrix, RowLayout
 
 # Up to this many multiplications, an exact search is about as quick as tuning an approximate one.
 _EXACT_WORK = 2e10
-_EXACT_SPARSE_ROWS = 30_000
+EXACT_SPARSE_ROWS = 30_000
 _TIED_CANDIDATES = 8
 
 
@@ -88,7 +88,7 @@ def _searched(
     space = Space(X, layout, metric)
     X, layout, is_sparse = space.points, space.layout, space.is_sparse
 
-    is_small = n <= _EXACT_SPARSE_ROWS if is_sparse else n * n * (X.shape[1] + 16) <= _EXACT_WORK
+    is_small = n <= EXACT_SPARSE_ROWS if is_sparse else n * n * (X.shape[1] + 16) <= _EXACT_WORK
     is_exact = search == "exact" or recall == 1 or (search == "auto" and is_small)
     is_exact |= space.is_spatial
     facts = {"method": "exact" if is_exact else "approximate", "n_neighbors": k, "recall": 1.0}

@@ -28,7 +28,7 @@ _SPARE_CANDIDATES = 4
 # A bounded search reads this many index entries for a row, and so many more for each of its own.
 _BUDGET, _BUDGET_PER_ENTRY = 2500, 40
 # It takes about as long as reading this many budgets, and is not worth it for so few entries.
-_AFFORDABLE_BUDGETS, _AFFORDABLE_ENTRIES = 3, 1e9
+_AFFORDABLE_BUDGETS, _AFFORDABLE_ENTRIES = 5, 1e9
 _TOPIC_EFFORT, _SPARE_TOPIC_CANDIDATES = 0.2, 20
 # The index finds more for some rows than for others, so all keep a little more than the mean.
 _KEPT_PER_FOUND = 1.25

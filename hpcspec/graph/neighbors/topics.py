@@ -60,7 +60,7 @@ class Topics:
     def of(self, X: sp.csr_array) -> np.ndarray:
         """Each row's direction among the topics, and the logarithm of its length."""
         points = np.empty((X.shape[0], self._basis.shape[1] + 1), np.float32)
-        for rows in row_chunks(*points.shape, _CHUNK_ENTRIES):
+        for rows in row_chunks(len(points), _DIRECTIONS, _CHUNK_ENTRIES):
             part, lengths = self._narrowed(X[rows])
             points[rows, :-1] = unit_rows(part.astype(np.float32) @ self._basis)
             points[rows, -1] = np.log(lengths)
