@@ -6,6 +6,9 @@ from typing import Any
 
 __version__ = "0.5.0"
 
+_is_command = False
+"""Whether this process runs one command and nothing else, so that it is ours to tune."""
+
 # Imported on first use, so that `hpcspec --help` starts neither MPI nor NumPy.
 _EXPORTS = {
     "AMGL": "hpcspec.multiview.weighted_graphs",

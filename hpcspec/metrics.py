@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from mpi4py import MPI
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from hpcspec.parallel.errors import InputError, raise_together, together
 from hpcspec.parallel.exchange import all_rows
@@ -86,7 +85,7 @@ def _accuracy(counts: sp.coo_array) -> float:
     n_classes = table.shape[0]
     raised = table + (table > 0)
     weights = sp.hstack([raised, sp.eye_array(n_classes)], format="csr")
-    rows, columns = min_weight_full_bipartite_matching(weights, maximize=True)
+    rows, columns = sp.csgraph.min_weight_full_bipartite_matching(weights, maximize=True)
     return float((weights[rows, columns].sum() - n_classes) / table.sum())
 
 

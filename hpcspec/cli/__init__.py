@@ -10,6 +10,7 @@ from hpcspec import _imported
 from hpcspec.cli.arguments import UsageError
 from hpcspec.cli.launcher import launched_ranks
 from hpcspec.cli.parser import parse
+from hpcspec.cli.start_up import claim_process
 from hpcspec.cli.stream_signal import listen_if_checkpointing
 
 
@@ -28,4 +29,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from hpcspec.cli import doctor  # It must work where MPI does not.
 
         return doctor.run(request)
+    if arguments is None and "numpy" not in sys.modules:  # Otherwise the process is a script's.
+        claim_process()
     return _imported("hpcspec.cli.session").run(request)

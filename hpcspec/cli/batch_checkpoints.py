@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from mpi4py import MPI
@@ -17,9 +17,10 @@ from hpcspec.cli.summary.inputs import saved_steps
 from hpcspec.parallel.report import activities
 from hpcspec.parallel.resuming import Step, Work, keeping
 from hpcspec.parallel.rows import Matrix
-from hpcspec.store.checkpoint import Checkpoint
 from hpcspec.store.fingerprint import fingerprint_of_rows
-from hpcspec.store.saved_steps import SavedSteps
+
+if TYPE_CHECKING:
+    from hpcspec.store.checkpoint import Checkpoint
 
 
 def _hashes(job: Job, data: Mapping[str, Matrix]) -> dict[str, Any]:
@@ -38,6 +39,8 @@ class _Keeper:
     def __init__(
         self, job: Job, file: Checkpoint, options: dict[str, Any], data: Mapping[str, Matrix]
     ) -> None:
+        from hpcspec.store.saved_steps import SavedSteps
+
         request, self.comm, self._path = job.request, job.comm, file.path
         self.steps = SavedSteps(file)
         chosen = {"--method": request.method_name, "the command": request.command}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mpi4py import MPI
 
@@ -12,7 +13,9 @@ from hpcspec.cli.options import in_flags
 from hpcspec.cli.parser import Request
 from hpcspec.parallel.errors import InputError
 from hpcspec.store.atomic import check_writable
-from hpcspec.store.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from hpcspec.store.checkpoint import Checkpoint
 
 _USUAL_SECONDS = 300.0
 
@@ -23,6 +26,8 @@ def checkpoint_file(
     """The file that was asked for, once it is known to be writable. Collective."""
     if request.given.get("checkpoint") is None:
         return None
+    from hpcspec.store.checkpoint import Checkpoint  # It brings h5py.
+
     path = Path(request.given["checkpoint"]).expanduser()
     for role, others in (("the output", [request.output]), ("an input", inputs)):
         if comm.bcast(os.path.realpath(path) in map(os.path.realpath, others)):

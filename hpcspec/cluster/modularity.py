@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
-from sklearn.base import ClusterMixin
 
 from hpcspec.cluster.communities.connected import connected_communities
 from hpcspec.cluster.communities.fixed_count import merged_communities
@@ -17,6 +16,7 @@ from hpcspec.cluster.communities.search import communities, improved
 from hpcspec.core.footprint import GraphPlan, largest, planned
 from hpcspec.core.new_points import LabelsNewRows, RemembersGraph
 from hpcspec.core.options import check_choice, check_count, check_positive
+from hpcspec.core.scikit_learn import ClusterMixin
 from hpcspec.graph.modularity import top_modularity_pairs
 from hpcspec.graph.quality import partition_quality
 from hpcspec.linalg.adjacency import Adjacency

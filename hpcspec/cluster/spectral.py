@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
-from sklearn.base import ClusterMixin
 
 from hpcspec.cluster.assign import METHODS
 from hpcspec.cluster.gaps import MOST_CLUSTERS
@@ -20,6 +19,7 @@ from hpcspec.core.graph_estimator import reported_components
 from hpcspec.core.new_points import EmbedsNewRows, LabelsNewRows, RemembersGraph
 from hpcspec.core.numbering import names_and_sizes
 from hpcspec.core.options import check_choice, check_count, check_positive
+from hpcspec.core.scikit_learn import ClusterMixin
 from hpcspec.graph.components import Components
 from hpcspec.linalg.tall import unit_rows
 from hpcspec.parallel.errors import InputError

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy
 from mpi4py import MPI
-from scipy.special import ndtri
 
 from hpcspec.collab.cox import DEFAULT_PENALTY, fit_cox
 from hpcspec.collab.ridge import BLOCK_ROWS, blocks, ridge
@@ -152,7 +152,7 @@ def _fit_fourier(
     dim, centre = Z.shape[1], column_means(Z, layout)
     Z = Z - centre
     variance = float(reduced(layout.comm, np.vdot(Z, Z))) / layout.n or 1.0
-    draws = ndtri(uniform(substream(seed, "fourier"), np.arange(dim), _FREQUENCIES))
+    draws = scipy.special.ndtri(uniform(substream(seed, "fourier"), np.arange(dim), _FREQUENCIES))
     frequencies = draws * np.sqrt(2 / variance)
     # Waves alone fall back to the mean away from the rows, which suits classes but not a trend.
     trend = np.eye(dim, dim * (target == "numeric")) / np.sqrt(variance)

@@ -7,8 +7,8 @@ import hmac
 import secrets
 
 import numpy as np
+import scipy
 from mpi4py import MPI
-from scipy.special import ndtri
 
 SECRET_BYTES = 32
 
@@ -30,7 +30,9 @@ def uniforms(secret: bytes, purpose: str, count: int) -> np.ndarray:
 
 
 def normals(secret: bytes, purpose: str, n_rows: int, n_columns: int) -> np.ndarray:
-    return ndtri(uniforms(secret, purpose, n_rows * n_columns)).reshape(n_rows, n_columns)
+    return scipy.special.ndtri(uniforms(secret, purpose, n_rows * n_columns)).reshape(
+        n_rows, n_columns
+    )
 
 
 def orthonormalised(columns: np.ndarray) -> np.ndarray:

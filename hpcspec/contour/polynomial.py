@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.fft import dct
+import scipy
 
 from hpcspec.contour.quadrature import Quadrature
 from hpcspec.linalg.laplacian import Laplacian, column_panels
@@ -45,7 +45,7 @@ class ContourFilter:
     def _coefficients(self) -> np.ndarray:
         samples = 2 * self.degree + 2
         values = 1 - np.cos(np.pi * (np.arange(samples) + 0.5) / samples)
-        return dct(self._rule.gain(values))[: self.degree + 1] / samples
+        return scipy.fft.dct(self._rule.gain(values))[: self.degree + 1] / samples
 
     def apply(self, operator: Laplacian, block: np.ndarray) -> np.ndarray:
         """Filter a block in place, in float32, by Clenshaw's recurrence. Collective."""

@@ -9,12 +9,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from mpi4py import MPI
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.metaestimators import available_if
 
 from hpcspec.core.inputs import check_column_names, check_rows, column_names
 from hpcspec.core.options import begin_run
+from hpcspec.core.scikit_learn import BaseEstimator, available_if
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.planning import Bytes, Size, require_for_job
 from hpcspec.parallel.report import Report
@@ -77,6 +75,8 @@ class Estimator(BaseEstimator):
     @available_if(lambda self: hasattr(self, "transform"))
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Names for the columns of `transform`: the class's in lower case, and a number."""
+        from sklearn.base import ClassNamePrefixFeaturesOutMixin
+
         return ClassNamePrefixFeaturesOutMixin.get_feature_names_out(self, input_features)
 
     def _begin_fit(self) -> tuple[MPI.Intracomm, int, Report]:
@@ -140,6 +140,8 @@ class Estimator(BaseEstimator):
 
     def _require_fit(self) -> None:
         if not self.__sklearn_is_fitted__():
+            from sklearn.exceptions import NotFittedError
+
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call fit first")
 
     def _checked_new_rows(self, comm: MPI.Intracomm, X: Any, advice: str = "") -> Matrix:

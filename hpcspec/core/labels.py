@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import DataConversionWarning
 
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.report import Report, warn_once
@@ -122,6 +121,8 @@ def encode_classes(y: Any, layout: RowLayout, unlabelled: Any = "auto", name: st
         values = _as_array(y, layout, name)
         labels, places = _distinct_labels(values, marker, name)
     if values.ndim == 2:
+        from sklearn.exceptions import DataConversionWarning
+
         hint = "A column-vector y was passed when a 1d array was expected; it was flattened"
         warn_once(layout.comm, hint, DataConversionWarning)
     found = [v for theirs in layout.comm.allgather(labels) for v in theirs if v is not None]

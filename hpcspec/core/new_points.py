@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 from mpi4py import MPI
-from sklearn.base import TransformerMixin
 
 from hpcspec.core.base import Estimator
 from hpcspec.core.graph_estimator import GraphEstimator
 from hpcspec.core.scaling import Scaling
+from hpcspec.core.scikit_learn import TransformerMixin
 from hpcspec.core.training import AffinityLinker, FeatureLinker, Linker, Training
 from hpcspec.graph.links import Links
 from hpcspec.graph.neighbors import Neighbours

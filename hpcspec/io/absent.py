@@ -24,11 +24,12 @@ def _picked(rows: sp.csr_array, picks: np.ndarray) -> sp.csr_array:
 
 
 def nan_rows(rows: Matrix) -> np.ndarray:
+    values = rows if isinstance(rows, np.ndarray) else rows.data
+    if rows.dtype.kind != "f" or not np.isnan(values.min(initial=0)):
+        return np.zeros(rows.shape[0], bool)
     from hpcspec.multiview.missing import blank_rows
 
-    return (
-        blank_rows(as_floats(rows))[0] if rows.dtype.kind == "f" else np.zeros(rows.shape[0], bool)
-    )
+    return blank_rows(as_floats(rows))[0]
 
 
 def blank_out(view: Dataset, present: np.ndarray) -> None:

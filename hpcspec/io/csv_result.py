@@ -11,12 +11,15 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 from mpi4py import MPI
 
+from hpcspec.io.arrow_views import as_arrow
 from hpcspec.io.strings import FORMULA_STARTS
 from hpcspec.parallel.errors import together
 from hpcspec.store.atomic import in_turn, replacing, writing
 
 
 def _arrow_column(values: np.ndarray) -> pa.Array:
+    if values.dtype.kind in "iuf" and values.dtype.isnative:
+        return as_arrow(values)
     if values.dtype.kind != "U":
         return pa.array(values)
     # A spreadsheet would compute =1+1, even within quotes.
@@ -26,7 +29,7 @@ def _arrow_column(values: np.ndarray) -> pa.Array:
 
 def _text(path: Path, columns: dict[str, np.ndarray], with_header: bool) -> memoryview:
     separator = "\t" if path.suffix.lower() == ".tsv" else ","
-    table = pa.table({name: _arrow_column(values) for name, values in columns.items()})
+    table = pa.Table.from_arrays(list(map(_arrow_column, columns.values())), list(columns))
     lines = pa.BufferOutputStream()
     if with_header:
         lines.write(f"{separator.join(columns)}\n".encode())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from mpi4py import MPI
 
 from hpcspec.io.arrays import same_width
@@ -52,6 +51,8 @@ def refuse_row_numbers(comm: MPI.Intracomm, views: list[Dataset]) -> None:
 
 
 def _folded(comm: MPI.Comm, ids: np.ndarray) -> np.ndarray:
+    import pyarrow.compute as pc
+
     texts = pc.utf8_lower(pa.array(ids, pa.string()))
     for pattern, replacement in _FOLDS:
         texts = pc.replace_substring_regex(texts, pattern, replacement)

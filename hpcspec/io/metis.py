@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from mpi4py import MPI
 
 from hpcspec.io.blocks import Block, Body, Head, bad_line, share_lines
@@ -93,6 +92,8 @@ def _read_header(path: Path) -> tuple[_Header, Body]:
 
 def _parse(header: _Header, body: Body, block: Block) -> list[np.ndarray]:
     """Each line's number of neighbours; then all neighbours from 0, and any weights."""
+    import pyarrow.compute as pc
+
     with reading(body.path):
         text = pa.array([block.data.removesuffix(b"\n").decode()], pa.large_string())
     lines = pc.ascii_trim_whitespace(pc.split_pattern(text, "\n").flatten())

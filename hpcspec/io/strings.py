@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from mpi4py import MPI
 
 from hpcspec.io.arrays import same_width
@@ -34,6 +33,8 @@ def _tidy(text: str | None) -> str:
 
 def _tidied(texts: pa.Array) -> np.ndarray:
     """Plain ASCII goes to NumPy without a Python string for each, as ids are many."""
+    import pyarrow.compute as pc
+
     if texts.null_count or not pc.all(pc.match_substring_regex(texts, _NEEDS_NO_TIDYING)).as_py():
         return np.array(list(map(_tidy, texts.to_pylist())), dtype=str)
     width = max(pc.max(pc.binary_length(texts)).as_py(), 1)
@@ -60,6 +61,8 @@ def _converted(comm: MPI.Comm, texts: np.ndarray, dtype: type) -> np.ndarray | N
 
 
 def _integers(texts: np.ndarray) -> np.ndarray | None:
+    import pyarrow.compute as pc
+
     letters = np.ascontiguousarray(texts).view(np.uint32)
     if letters.max(initial=0) > 127:
         return None

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from hpcspec.linalg.chebyshev import damp, respond
 from hpcspec.linalg.coarsen import attachment, coarsen
@@ -110,7 +109,7 @@ class Hierarchy:
             members = np.bincount(level.membership.columns, sizes[-1], level.membership.size)
             sizes.append(level.membership.accumulate(members.astype(np.int64)))
         weights, places = self._coarsest.graph.gathered()
-        order = reverse_cuthill_mckee(sp.csr_array(weights), symmetric_mode=True)
+        order = sp.csgraph.reverse_cuthill_mckee(sp.csr_array(weights), symmetric_mode=True)
         all_sizes, all_starts = np.zeros(len(order), np.int64), np.empty(len(order), np.int64)
         all_sizes[places] = sizes.pop()
         all_starts[order] = offsets_of(reduced(self.problem.comm, all_sizes)[order])[:-1]

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClusterMixin
 
 from hpcspec.core.base import Estimator
 from hpcspec.core.footprint import planned
 from hpcspec.core.inputs import check_column_names, column_names
 from hpcspec.core.numbering import names_and_sizes
 from hpcspec.core.options import check_choice, check_count
+from hpcspec.core.scikit_learn import ClusterMixin
 from hpcspec.multiview.missing import (
     MISSING,
     TAKERS,

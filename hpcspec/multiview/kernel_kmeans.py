@@ -10,10 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
-from sklearn.base import TransformerMixin
 
 from hpcspec.core.footprint import planned
 from hpcspec.core.options import check_choice, check_count, check_positive
+from hpcspec.core.scikit_learn import TransformerMixin
 from hpcspec.linalg.kmeans import best_start
 from hpcspec.linalg.tall import unit_rows
 from hpcspec.multiview.base import MultiViewEstimator

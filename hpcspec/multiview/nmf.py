@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 from mpi4py import MPI
-from sklearn.base import TransformerMixin
 
 from hpcspec.core.footprint import planned
 from hpcspec.core.inputs import entry_position
 from hpcspec.core.options import check_choice, check_count, check_positive
+from hpcspec.core.scikit_learn import TransformerMixin
 from hpcspec.linalg.dense import serial_eigh
 from hpcspec.linalg.kmeans import kmeans, labels_and_centres, nearest_centres
 from hpcspec.linalg.tall import unit_rows

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from hpcspec.linalg.kmeans import cluster_totals
 from hpcspec.linalg.tall import row_chunks
@@ -30,6 +29,8 @@ def _even_places(k: int) -> np.ndarray:
 
 def _placed_by_likeness(centres: np.ndarray) -> np.ndarray:
     """An even place for each centre, such that similar ones tend to be near each other."""
+    from scipy.optimize import linear_sum_assignment
+
     places, likeness = _even_places(len(centres)), centres @ centres.T
     # The lift makes every step an ascent, and the rounding keeps the rank count out of ties.
     likeness = np.round(likeness / likeness.diagonal().max(), 6)

@@ -13,7 +13,6 @@ from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
-from sklearn.base import clone
 
 from hpcspec.core.footprint import GraphPlan, planned
 from hpcspec.core.graph_estimator import GraphEstimator, reported_components
@@ -21,6 +20,7 @@ from hpcspec.core.inputs import as_sparse
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.core.pencil_input import given_pencil
 from hpcspec.core.scaling import fit_scaling
+from hpcspec.core.scikit_learn import clone
 from hpcspec.graph.neighbors import Neighbours, find_neighbours
 from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.linalg.tall import fix_signs

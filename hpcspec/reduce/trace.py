@@ -20,12 +20,12 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import TransformerMixin
 
 from hpcspec.core.base import Estimator
 from hpcspec.core.footprint import largest, planned
 from hpcspec.core.graph_estimator import GraphEstimator
 from hpcspec.core.scaling import Scaling
+from hpcspec.core.scikit_learn import TransformerMixin
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.planning import Bytes, Size, between
 from hpcspec.parallel.report import Report

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components
 
 from hpcspec.cluster.communities.level import Groups, Level, looked_up
 from hpcspec.cluster.communities.moves import Rules
@@ -41,7 +40,7 @@ def _merger(level: Level, resolution: float, most: int) -> Groups:
     is_slight = mass * len(pairs) <= mass[:, ::-1]
     pairs = pairs[is_best.all(axis=1) | (is_best & is_slight).any(axis=1)]
     links = sp.coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(n, n))
-    labels = connected_components(links, directed=False)[1]
+    labels = sp.csgraph.connected_components(links, directed=False)[1]
     heads = np.unique(labels, return_index=True)[1]
     return level.numbered(heads[labels].astype(index_type(n)))
 

@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 from mpi4py import MPI
-from sklearn.base import TransformerMixin
 
+from hpcspec.core.scikit_learn import TransformerMixin
 from hpcspec.linalg.kmeans import names_by_first_row
 from hpcspec.multiview.missing import (
     absence_counts,

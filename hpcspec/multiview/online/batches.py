@@ -6,7 +6,6 @@ import re
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import NotFittedError
 
 from hpcspec.core.inputs import are_copies, column_names
 from hpcspec.linalg.kmeans import names_by_first_row
@@ -185,6 +184,8 @@ class BatchEstimator(OnlineEstimator):
 
     def _require_fit(self) -> None:
         if hasattr(self, "_waiting_") and not self.__sklearn_is_fitted__():
+            from sklearn.exceptions import NotFittedError
+
             raise NotFittedError(
                 f"this {type(self).__name__} has seen {self.n_samples_seen_} samples, too few for "
                 f"{self.n_clusters} clusters; give partial_fit more"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from itertools import pairwise
 
 import numpy as np
+import scipy.linalg as la
 from mpi4py import MPI
-from sklearn.utils.extmath import randomized_range_finder
 
 from hpcspec.linalg.kmeans import best_start
 from hpcspec.linalg.tall import unit_rows
@@ -30,16 +30,22 @@ def column_slices(widths: list[int]) -> list[slice]:
     return [slice(*ends) for ends in pairwise(offsets_of(widths).tolist())]
 
 
+def _row_basis(rows: Matrix, size: int, seed: int) -> np.ndarray:
+    """Orthonormal columns near the leading right singular vectors, by subspace iteration."""
+    block = np.random.RandomState(seed % 2**32).normal(size=(rows.shape[0], size))
+    block = block.astype(np.result_type(rows.dtype, np.float32))
+    for factor in (rows.T, rows) * _POWER_STEPS:
+        block = la.lu(factor @ block, permute_l=True, check_finite=False)[0]
+    return la.qr(rows.T @ block, mode="economic", check_finite=False)[0]
+
+
 def _leading(X: Matrix, present: np.ndarray, k: int, seed: int) -> np.ndarray:
     """The present rows' leading principal components, which hold little of a text's noise."""
     rows, count = X[np.flatnonzero(present)], _AXES_PER_CLUSTER * k
     if rows.shape[0] < 2:
         return np.zeros((len(present), 0))
     if min(rows.shape) > 2 * count + _SPARE_AXES:  # A basis that holds them and the mean.
-        basis = randomized_range_finder(
-            rows.T, size=2 * count + _SPARE_AXES, n_iter=_POWER_STEPS, random_state=seed % 2**32
-        )
-        rows = rows @ basis
+        rows = rows @ _row_basis(rows, 2 * count + _SPARE_AXES, seed)
     rows = dense(rows)
     left, values, _ = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)
     values = values[values > _ROUNDING * np.linalg.norm(rows)][:count]
