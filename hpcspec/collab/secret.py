@@ -30,9 +30,8 @@ def uniforms(secret: bytes, purpose: str, count: int) -> np.ndarray:
 
 
 def normals(secret: bytes, purpose: str, n_rows: int, n_columns: int) -> np.ndarray:
-    return scipy.special.ndtri(uniforms(secret, purpose, n_rows * n_columns)).reshape(
-        n_rows, n_columns
-    )
+    draws = uniforms(secret, purpose, n_rows * n_columns)
+    return scipy.special.ndtri(draws).reshape(n_rows, n_columns)
 
 
 def orthonormalised(columns: np.ndarray) -> np.ndarray:

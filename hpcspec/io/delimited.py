@@ -7,6 +7,7 @@ if the file is large, then Arrow, and last `careful`.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
@@ -17,6 +18,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 from mpi4py import MPI
 
+import hpcspec
 from hpcspec.io.arrow_views import as_numpy
 from hpcspec.io.blocks import Block, estimated_lines, lines_before, share_blocks
 from hpcspec.io.careful import ARROW_TYPES, BadRow, Column, keeps_blank_lines, parse_carefully
@@ -234,13 +236,19 @@ def _read_parquet(
             take(pack(values))
 
 
+def _repays_kernels(size: int) -> bool:
+    # A command that has no other use for numba would have to start it for this one reading.
+    starts_numba = hpcspec._is_command and "numba" not in sys.modules
+    return size >= _PLAIN_FROM_BYTES * (4 if starts_numba else 1)
+
+
 def _read_text(
     comm: MPI.Intracomm, dialects: Sequence[Dialect], columns: Sequence[Column],
     pack: Callable[[list[Any]], Packed], take: Callable[[Packed], None],
 ) -> None:  # fmt: skip
     quoted = any("text" in dialect.kinds for dialect in dialects)
     blocks = share_blocks(comm, [dialect.body for dialect in dialects], quoted)
-    is_large = sum(dialect.body.size for dialect in dialects) >= _PLAIN_FROM_BYTES
+    is_large = _repays_kernels(sum(dialect.body.size for dialect in dialects))
     parsers = [_Parser(dialect, columns, is_large) for dialect in dialects]
 
     def work(block: Block) -> tuple[int, Packed]:
