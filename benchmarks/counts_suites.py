@@ -101,7 +101,11 @@ def _cells(run: Run, alone: Run, stage: str | None) -> Row:
     cells = []
     for count, unit in (("operations", 1e9), ("seconds", 1), ("megabytes", 1)):
         now, whole = run.busiest(count, stage), alone.busiest(count, stage)
-        cells.append(f"{now / unit:.{3 + (now / unit >= 1000)}g} ({now / whole * len(run.ranks):.2f})" if whole > 0 else "")
+        cells.append(
+            f"{now / unit:.{3 + (now / unit >= 1000)}g} ({now / whole * len(run.ranks):.2f})"
+            if whole > 0
+            else ""
+        )
     for count, unit in (("messages", 1), ("sent", 1e6), ("collectives", 1), ("shared", 1e6)):
         cells.append(f"{run.busiest(count, stage) / unit:,.{int(unit > 1)}f}")
     return cells

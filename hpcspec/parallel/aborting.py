@@ -108,8 +108,8 @@ class _AbortingHook:
 def _on_exit(code: object, trace: TracebackType | None) -> None:
     """A rank may end well at any time between our calls, but badly only with all the others."""
     status = code % 256 if isinstance(code, int) else int(code is not None)
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(trace))
-    is_amid = any(name.startswith("hpcspec.") and name != "hpcspec.__main__" for name in modules)
+    modules = {frame.f_globals.get("__name__", "") for frame, _ in walk_tb(trace)}
+    is_amid = any(name.startswith("hpcspec.") for name in modules - {__name__, "hpcspec.__main__"})
     is_main = threading.current_thread() is threading.main_thread()
     if (status or is_amid) and is_main and _can_abort() and not all_ranks_arrive():
         text = f"hpcspec: error: rank {MPI.COMM_WORLD.rank} left the others, by sys.exit({code!r})"

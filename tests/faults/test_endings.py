@@ -33,7 +33,8 @@ def test_a_failing_exit_of_one_rank_ends_the_job(before, leaving, status):
     assert (job.returncode, job.stderr.count("rank 1 left the others")) == (status, 1), job.stderr
 
 
-def test_a_rank_may_finish_early_or_catch_its_exit():
+@pytest.mark.parametrize("before", ["", "vars(sys).pop('monitoring', None)"])
+def test_a_rank_may_finish_early_or_catch_its_exit(before):
     script = """
 enter(None)
 try:
@@ -43,7 +44,7 @@ except SystemExit:
 time.sleep(0.7)
 print("worked alone")
 """
-    job = ended(2, HASTY + script)
+    job = ended(2, HASTY + before + script)
     assert (job.returncode, job.stdout.strip(), job.stderr) == (0, "worked alone", "")
 
 
