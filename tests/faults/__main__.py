@@ -44,7 +44,9 @@ def in_own_namespace():
     if subprocess.run(["sh", "-c", '"$@" true', "sh", *unshare]).returncode:
         return 77
     with tempfile.TemporaryDirectory() as work:
-        return subprocess.run([*unshare, "sh", "-c", mount, work, *sys.orig_argv]).returncode
+        command = [*unshare, "sh", "-c", mount, work, *sys.orig_argv]
+        # Unlike the inherited environment, os.environ lacks what MPI has added in this process.
+        return subprocess.run(command, env=os.environ).returncode
 
 
 def outcomes(name, arguments):
