@@ -1,10 +1,15 @@
 """MPI-parallel spectral data analysis on PETSc and SLEPc."""
 
+import os
 import sys
 from importlib import import_module
 from typing import Any
 
 __version__ = "0.5.0"
+
+# Ranks see a terminal even in a pipe, so numba would end the user's output with a colour code.
+# It reads this on import, which any module may be the first to do.
+os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
 
 _is_command = False
 """Whether this process runs one command and nothing else, so that it is ours to tune."""

@@ -39,6 +39,12 @@ def output_of(*arguments, **options):
     return job.stdout
 
 
+@pytest.fixture(scope="module")
+def unavoidable():
+    """Older versions of SciPy load several subpackages at once."""
+    return set(output_of("import sys, scipy.sparse; print(*sys.modules)").split())
+
+
 @pytest.mark.parametrize(
     ("line", "needless"),
     [
@@ -47,12 +53,12 @@ def output_of(*arguments, **options):
         ("info X.npy", "numba h5py pyarrow scipy.linalg"),
     ],
 )
-def test_a_command_imports_only_what_it_uses(tmp_path, line, needless):
+def test_a_command_imports_only_what_it_uses(tmp_path, unavoidable, line, needless):
     np.save(tmp_path / "X.npy", np.random.default_rng(0).random((40, 3)))
     (tmp_path / "edges.csv").write_text("".join(f"{i},{(i + 1) % 40}\n" for i in range(40)))
     loaded = set(output_of(COMMAND, *line.split(), cwd=tmp_path).splitlines()[-1].split())
     assert "numpy" in loaded
-    assert not loaded & {*NEVER, *needless.split()}
+    assert not (loaded - unavoidable) & {*NEVER, *needless.split()}
 
 
 def test_a_commands_estimators_have_the_same_options_without_scikit_learn():
@@ -62,3 +68,9 @@ def test_a_commands_estimators_have_the_same_options_without_scikit_learn():
 
 def test_a_script_that_runs_a_command_keeps_scikit_learns_estimators(tmp_path):
     output_of(SCRIPT, cwd=tmp_path)
+
+
+def test_numba_leaves_no_colour_code_whichever_module_imports_it():
+    script = "import hpcspec, numba; print(ascii(str(numba.TypingError('plain'))))"
+    unset = {"NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING": None}
+    assert output_of(script, environment=unset) == "'plain'\n"
