@@ -65,11 +65,11 @@ def _stages(runs: list[Run]) -> dict[str, np.ndarray]:
     return stages | {"the rest": total - sum(stages.values())}
 
 
-def _draw_stages(axes: Axes, runs: list[Run]) -> None:
+def _draw_stages(axes: Axes, runs: list[Run], colours: dict[str, np.ndarray]) -> None:
     stages, ends = _stages(runs), np.zeros(len(runs))
     names = [f"{run.get('grid', run['ranks'])}: {int(run['samples']):,}" for run in runs]
-    for (stage, seconds), colour in zip(stages.items(), palette(len(stages) - 1), strict=True):
-        axes.barh(names, seconds, left=ends, height=0.65, color=colour, label=stage)
+    for stage, seconds in stages.items():
+        axes.barh(names, seconds, left=ends, height=0.65, color=colours[stage], label=stage)
         ends = ends + seconds
     for place, (run, end) in enumerate(zip(runs, ends, strict=True)):
         axes.text(end, place, f" {end:.2f} s, {accuracy_of(run)}", va="center", fontsize=8)
@@ -85,15 +85,17 @@ def draw(path: Path, studies: dict[str, list[Run]]) -> None:
     if not (timed := {title: runs for title, runs in timed.items() if runs}):
         raise SystemExit("no run has a time")
     heights = [max(1.7, 0.8 + 0.22 * len(runs)) for runs in timed.values()]
+    named = dict.fromkeys(stage for runs in timed.values() for stage in list(_stages(runs))[:-1])
+    colours = dict(zip([*named, "the rest"], palette(len(named)), strict=True))
     with picture(path, heights, [1, 2.4]) as rows:
         for (left, right), (title, runs) in zip(rows, timed.items(), strict=True):
             _draw_efficiency(left, runs)
-            _draw_stages(right, runs)
+            _draw_stages(right, runs, colours)
             right.set_title(title, parse_math=False)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 3:
+    if len(sys.argv) < 3 or sys.argv[1].endswith(".csv"):
         sys.exit(__doc__)
     output, *tables = map(Path, sys.argv[1:])
     draw(

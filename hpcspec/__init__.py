@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 # Ranks see a terminal even in a pipe, so numba would end the user's output with a colour code.
 # It reads this on import, which any module may be the first to do.

@@ -54,6 +54,7 @@ def parse(words: list[str]) -> argparse.Namespace:
     add = parser.add_argument
     add("--mode", choices=("strong", "weak"), default="strong")
     add("--cores", type=count, required=True, help="runs on more ranks get counts, but no times")
+    add("--no-more-ranks", action="store_true", help="refuse runs on more ranks than cores")
     add("--launcher", action="append", metavar="WORD", help="once for each of its words (mpirun)")
     add("--ranks", type=counts, metavar="N,N", help="(1, 2, 4, ... and the cores)")
     add("--grids", type=grids, metavar="PxRxS,PxRxS", help="(each rank count on each level)")
@@ -73,10 +74,15 @@ def parse(words: list[str]) -> argparse.Namespace:
                 "SAMPLES can be a file only in strong scaling, and with no options before --"
             )
         study.input, study.samples = study.samples, 0
+        if re.fullmatch(r"[\d.e]+", str(study.folder)) and not Path(study.input).suffix:
+            parser.error(f"the FOLDER comes before the SAMPLES, not after {study.folder}")
     if study.kind == "pencil" and not study.input:
         parser.error("a pencil takes the file of its first matrix in place of SAMPLES")
     if study.grids and (study.ranks or study.kind not in _ON_GRIDS):
         parser.error("--grids is for cmse and pencil, in place of --ranks")
+    widest = planned_runs(study)[-1][0]
+    if study.no_more_ranks and widest > study.cores:
+        parser.error(f"a run takes {widest} ranks, but the job has {study.cores} tasks")
     return study
 
 
@@ -118,12 +124,13 @@ def launch(study: argparse.Namespace, ranks: int, words: list[str]) -> dict:
 
 def method_on(study: argparse.Namespace, samples: int, scratch: Path) -> list[str]:
     """Make the data, and return the arguments of Python for a run on them."""
-    data = study.input or str(scratch / "data.h5")
+    data, k = study.input or str(scratch / "data.h5"), 10
     if not study.input:
         making = [*(_CMSE_BLOBS if study.kind == "cmse" else [study.kind]), *study.making]
         making += ["--samples", str(samples), "--quiet", "-o", data]
-        launch(study, study.cores, [*_HPCSPEC, "generate", *making])
-    clustering = [*_HPCSPEC, "cluster", "-k", "10", "--truth", "labels"]
+        made = launch(study, study.cores, [*_HPCSPEC, "generate", *making])
+        k = made["generated"]["clusters"]
+    clustering = [*_HPCSPEC, "cluster", "-k", str(k), "--truth", "labels"]
     fixed_block = ["--block-size", str(_WIDEST_LEVEL)]
     program = {
         "block-model": [*clustering, "--graph"],
@@ -149,6 +156,9 @@ def measured(study: argparse.Namespace, scratch: Path) -> Iterator[tuple[str, di
         words = [*method, "--grid", name_of(grid)] if grid else method
         repeats = study.repeats if ranks <= study.cores else 1
         summary = min((launch(study, ranks, words) for _ in range(repeats)), key=seconds_of)
+        if grid and not summary["eigensolver"]["count"]:
+            print("hpcspec job: error: the interval holds no eigenvalues", file=sys.stderr)
+            sys.exit(2)
         if ranks > study.cores:
             summary["seconds"] = {}  # Ranks that share a core say nothing about scaling.
         yield name_of(grid) if grid else str(ranks), summary
@@ -163,7 +173,6 @@ def write_whole(path: Path, text: str) -> None:
 def draw(table: Path) -> None:
     """The plot needs matplotlib and the checkout's benchmarks/, and the study does not."""
     script, picture = _HERE.parent / "benchmarks/scaling_plots.py", table.with_suffix(".svg")
-    picture.unlink(missing_ok=True)
     done = subprocess.run([sys.executable, script, picture, table], capture_output=True, text=True)
     if done.returncode:
         reason = done.stderr.strip().rpartition("\n")[2]
@@ -177,6 +186,7 @@ def main(words: list[str]) -> None:
     folder = study.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     table = folder / f"{study.mode}.csv"
+    table.with_suffix(".svg").unlink(missing_ok=True)
     with tempfile.TemporaryDirectory(prefix="data-", dir=folder) as scratch:
         for name, summary in measured(study, Path(scratch)):
             summaries.append(summary)

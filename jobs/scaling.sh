@@ -6,5 +6,5 @@ source "$(dirname -- "${BASH_SOURCE[0]}")/common.sh"
 # measure_scaling strong|weak ARGUMENT...
 measure_scaling() {
     exec "$PYTHON" "$JOBS/scaling.py" "${LAUNCHER[@]/#/--launcher=}" --cores "$SLURM_NTASKS" \
-        --mode "$@"
+        --no-more-ranks --mode "$@"
 }

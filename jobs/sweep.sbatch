@@ -12,7 +12,8 @@ for word in "${@:3}"; do
 done
 count=${#values[@]}
 command=("${@:count+4}")
-((count && ${#command[@]})) || refuse "give FOLDER OPTION VALUE... -- COMMAND ARGUMENT..."
+((count && ${#command[@]})) && [[ $option == -* ]] ||
+    refuse "give FOLDER OPTION VALUE... -- COMMAND ARGUMENT..."
 
 task=${SLURM_ARRAY_TASK_ID:-0}
 ((1 <= task && task <= count)) || refuse "$count values need --array=1-$count"

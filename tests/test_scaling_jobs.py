@@ -22,7 +22,7 @@ def scaling(monkeypatch):
 def made_up_run(_study, ranks, words):
     """Points scale ideally, blocks not at all, and rows by the square root."""
     if "--grid" not in words:
-        return {"interval": ["0.0", "0.5"]}
+        return {"interval": ["0.0", "0.5"], "generated": {"clusters": 10}}
     assert words[words.index("--interval") + 2] == "0.5"
     grid = points, blocks, rows = [int(size) for size in words[-1].split("x")]
     group = {"solves": 256 // (points * blocks), "factorisations": 16 // points, "inertias": 1}
@@ -77,6 +77,8 @@ def test_the_default_grids_fit_their_ranks(scaling, cores):
         "--grids=2x1 out 1e3 cmse",
         "--grids=2x1x1 out 1e3 blobs",
         "--ranks=0 out 1e3 blobs",
+        "2000 out blobs",
+        "--no-more-ranks --grids=8x8x8 out 1e3 cmse",
     ],
 )
 def test_bad_arguments_are_refused(scaling, capsys, words):

@@ -200,7 +200,10 @@ def _read_sparse(comm: MPI.Intracomm, source: Source) -> sp.csr_array:
             if form == "csr"
             else _entries(comm, archive, form, (n, m))
         )
-    return assemble(RowLayout.even(comm, n), *found, width=m) if isinstance(found, tuple) else found
+    if isinstance(found, sp.csr_array):
+        return found
+    rows, columns, values = found
+    return assemble(RowLayout.even(comm, n), rows, columns, values, m)
 
 
 def _read_dense(comm: MPI.Intracomm, source: Source, names: list[str]) -> np.ndarray:

@@ -77,16 +77,18 @@ def require_for_job(
     if np.min(working(1)) + inputs * (not is_read) < _WORTH_ASKING:
         return None, None
     addresses = comm.allreduce(memory.free_addresses(), op=MPI.MIN) - _IDLE_ADDRESSES
-    free = max(min(memory.memory_per_rank(comm), addresses) + is_read * inputs / comm.size, 0)
+    room = memory.memory_per_rank(comm)
+    free = max(min(room, addresses) + is_read * inputs / comm.size, 0)
     if most <= free:
         return needed, None
     if ranks := fewest_ranks(lambda count: need(count)[1], _SAFE_SHARE * free, comm.size):
         remedy += f", or use more hosts ({on_hosts(comm, ranks)}, would serve)"
     else:
         remedy += ", or give each rank more memory (more ranks alone may not serve)"
+    limit = " under ulimit -v" if addresses < room else ""
     verdict = (
         f"{work} needs about {gigabytes(usual)} on one rank and perhaps {gigabytes(most)}, "
-        f"but {gigabytes(free)} are free; {remedy}"
+        f"but {gigabytes(free)} are free{limit}; {remedy}"
     )
     if usual > free:
         raise InputError(verdict)

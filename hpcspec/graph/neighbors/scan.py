@@ -76,7 +76,7 @@ def _score_of_the_lowest(
             store_part(scores, TILE_ROWS, first, least)
         row, width = TILE_ROWS, FOLDED_COLUMNS
     for _ in range(_BISECTIONS):
-        middle, below = np.float32((low + high) / 2), 0
+        middle, below = float(np.float32((low + high) / 2)), 0
         for column in range(0, width, LANES):
             below += count_ones(lanes_at_most(load_run(scores, row, column), middle))
         low, high = (low, middle) if below >= count else (middle, high)

@@ -18,7 +18,7 @@ _WORTH_ORDERING = 2000
 def _at_place(values: np.ndarray, ids: np.ndarray, place: int) -> tuple[float, int]:
     """The (value, id) that a sort would put at `place`."""
     value = np.partition(values, place)[place]
-    place -= np.count_nonzero(values < value)
+    place -= int(np.count_nonzero(values < value))
     return value, np.partition(ids[values == value], place)[place]
 
 
