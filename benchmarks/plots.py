@@ -10,7 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from hpcspec.plot.colours import FAINT
+from hpcspec.plot.colours import FAINT, PLAIN
 
 _WIDTH_INCHES = 9.5
 _STYLE = {
@@ -36,4 +36,17 @@ def picture(path: Path, heights: list[float], widths: list[float]) -> Iterator[n
         figure = Figure((_WIDTH_INCHES, sum(heights)), layout="constrained")
         shares = {"height_ratios": heights, "width_ratios": widths}
         yield figure.subplots(len(heights), len(widths), squeeze=False, **shares)
+        path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, metadata={"Date": None})
+
+
+def draw_times(path: Path, cases: dict[str, dict[str, float]]) -> None:
+    """A panel of seconds for each case. Its first contender is the peer."""
+    with picture(path, [1.5], [1] * len(cases)) as (panels,):
+        for axes, (case, times) in zip(panels, cases.items(), strict=True):
+            seconds = list(times.values())
+            bars = axes.barh(list(times), seconds, color=[FAINT, *[PLAIN] * (len(times) - 1)])
+            axes.bar_label(bars, [f" {each:.2f} s" for each in seconds])
+            axes.set(title=case, xticks=[], xlim=(0, 1.4 * max(seconds)))
+            axes.invert_yaxis()
+            axes.label_outer()

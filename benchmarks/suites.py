@@ -15,6 +15,7 @@ import scipy.linalg
 import scipy.sparse as sp
 from launcher import Launcher, Result
 from networks import NETWORKS
+from plots import draw_times
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
@@ -41,7 +42,7 @@ def saved_cases(
 
 def clustering(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
     yield ["Case", "Method", "Seconds", "Speed against the expert", "NMI", "Peak MB in all"]
-    ranks, once = launcher.cores, replace(launcher, repeats=1)
+    ranks, once, times = launcher.cores, replace(launcher, repeats=1), {}
     for name, path, X, classes in saved_cases("ABCD", arguments, launcher):
         k = len(set(classes))
         results: dict[str, Result | None] = {
@@ -52,6 +53,7 @@ def clustering(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Ro
                 "SpectralClustering", path, k, ranks, eigen_solver="slepc"
             ),
         }
+        times[f"Case {name}"] = {label: results[label].seconds for label in list(results)[:3]}
         slow_peers = {"scikit-learn": "scikit_learn", "igraph Leiden": "leiden"}
         for label in list(slow_peers)[: (1 + sp.issparse(X)) * arguments.all_peers]:
             try:
@@ -70,6 +72,8 @@ def clustering(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Ro
                 f"{normalized_mutual_info_score(classes, result.output):.3f}",
                 f"{result.facts['megabytes']:.0f}",
             ]
+    if times:
+        draw_times(arguments.plots / "clustering.svg", times)
 
 
 def largest_residual(W: sp.csr_array, vectors: np.ndarray) -> float:
