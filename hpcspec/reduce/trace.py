@@ -81,7 +81,8 @@ class TraceEstimator(TransformerMixin, Estimator):
         held += between(12, 36) * (size.stored or 0) / ranks
         if self.kernel is not None:
             order = min(planned(self.n_landmarks, DEFAULT_LANDMARKS), size.rows)
-            held += kernel_bytes(order, rows)
+            narrowing = between(0.5, 1) if self.kernel == "rbf" else 1  # It may take float32.
+            held = held + kernel_bytes(order, rows * narrowing)
         width = min(width, order)
         if order <= FORMED_ORDER:  # Chunks of rows are multiplied, and one rank solves.
             pencil = between(8, 56) * order**2 + between(0, min(30e6, 4 * size.nbytes))
