@@ -14,7 +14,8 @@ from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.reduce.features import CentredRows, column_means
 from hpcspec.reduce.kernel_columns import KernelColumns
-from hpcspec.reduce.kernels import Kernel, KernelFeatures, fit_kernel_features
+from hpcspec.reduce.kernel_features import KernelFeatures, fit_kernel_features
+from hpcspec.reduce.kernels import Kernel
 
 # Below this many multiplications, a covariance is so quick that float32 would gain nothing.
 _FLOAT32_WORK = 2e9

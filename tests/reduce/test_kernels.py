@@ -6,13 +6,8 @@ from scipy.spatial.distance import cdist
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import RowLayout, local_rows
-from hpcspec.reduce.kernels import (
-    KERNELS,
-    LANDMARK_ATTRIBUTES,
-    Kernel,
-    KernelMap,
-    fit_kernel_features,
-)
+from hpcspec.reduce.kernel_features import fit_kernel_features
+from hpcspec.reduce.kernels import KERNELS, LANDMARK_ATTRIBUTES, Kernel, KernelMap
 from tests.helpers import lopsided
 
 pytestmark = pytest.mark.mpi
