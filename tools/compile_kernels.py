@@ -37,7 +37,11 @@ moves._SHARE_FOR_WHOLE_LEDGER = 2  # Reaches the kernels that only many ranks us
 hpcspec.ModularityClustering(n_neighbors=20).fit(rng.random((15000, 2)))
 
 for dtype in (np.float32, np.float64):
-    hpcspec.LFDA().fit(rng.random((3000, 128), dtype), np.arange(3000) % 2)
+    for reduction in (hpcspec.LFDA, hpcspec.LADA):
+        for n in (300, 3000):  # Whole classes take float64, and cut ones float32.
+            reduction().fit(rng.random((n, 128), dtype), np.arange(n) % 2)
+    hpcspec.PCA().fit(sp.random(600, 600, 0.03, "csr", dtype, rng))
+    hpcspec.CMSE(unlabelled=2).fit(rng.random((600, 4), dtype), np.arange(600) % 3)
     hpcspec.PCA().fit(rng.random((2100, 2100), dtype))
 chain = sp.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(20_000, 20_000))
 hpcspec.eigenpairs_in_interval(chain, interval=(1, 1.003))

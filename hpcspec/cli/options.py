@@ -125,7 +125,9 @@ METHOD_FLAGS = {
     "unlabelled": _value(
         "--unlabelled", values.marker, "VALUE", "the label that means no class, or none"
     ),
-    "classifier": _choice("--classifier", "nearest least_squares", "cmse: infers labels (nearest)"),
+    "classifier": _choice(
+        "--classifier", "auto nearest least_squares", "cmse: infers labels (auto)"
+    ),
     "n_points": _value("--n-points", int, "N", "contour: quadrature points (32)"),
     "block_size": _value(
         "--block-size", int, "L", "contour: right-hand sides; imc-oirg: samples in one graph"

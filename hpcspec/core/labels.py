@@ -72,6 +72,22 @@ def _check_unlabelled(unlabelled: Any) -> Any:
     return None if unlabelled == "auto" else plain_value(unlabelled)
 
 
+def _unique(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with its inverse. Small whole numbers are counted, which beats sorting."""
+    if values.dtype.kind in "iuf" and len(values):
+        low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+        if low.is_integer() and max(-low, high) <= len(values):
+            offsets = np.fmin(values, np.float64(high + 1), dtype=np.float64)  # NaN comes last.
+            places = offsets.astype(np.int64)
+            if (places == offsets).all():
+                places -= int(low)
+                is_used = np.bincount(places) > 0
+                distinct = np.flatnonzero(is_used) + low
+                distinct[distinct > high] = np.nan
+                return distinct.astype(values.dtype), (np.cumsum(is_used) - 1)[places]
+    return np.unique(values, return_inverse=True)
+
+
 def _distinct_labels(values: np.ndarray, marker: Any, name: str) -> tuple[list[Any], np.ndarray]:
     """This rank's labels, None among them, and each row's place in that list."""
     if values.ndim == 2 and values.shape[1] != 1 and len(values):
@@ -86,7 +102,7 @@ def _distinct_labels(values: np.ndarray, marker: Any, name: str) -> tuple[list[A
             raise InputError(f"{name} must hold one integer or string for each row") from None
         labels = list(seen)
     else:
-        distinct, places = np.unique(values.reshape(-1), return_inverse=True)
+        distinct, places = _unique(values.reshape(-1))
         labels = [plain_value(value) for value in distinct]
     labels = [None if marker is not None and _is_marker(v, marker) else v for v in labels]
     for label in labels:

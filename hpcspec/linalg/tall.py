@@ -11,6 +11,7 @@ from hpcspec.parallel.exchange import reduced
 
 _CHUNK_ENTRIES = 1 << 16
 _SIGN_TIE = 1e-4
+_FOLD = 64
 
 
 def row_chunks(n_rows: int, width: int, entries: int = _CHUNK_ENTRIES) -> Iterator[slice]:
@@ -78,23 +79,41 @@ def spread(comm: MPI.Comm, leverage: np.ndarray, mass: np.ndarray) -> float:
     return float(total / whole * total / crowding)
 
 
-def fix_signs(comm: MPI.Comm, vectors: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """Make each column's largest entry positive, in place, and return the signs. Collective.
+def _folded(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Views of several rows side by side, as NumPy is slow on short ones, and of the rest."""
+    height = len(block) // _FOLD if block.flags.c_contiguous else 0
+    return block[: height * _FOLD].reshape(height, _FOLD * block.shape[1]), block[height * _FOLD :]
+
+
+def largest_entries(comm: MPI.Comm, vectors: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Each column's entry of the largest size. Collective.
 
     Symmetric data ties that entry with its opposite; then the lowest id among the ties decides.
     """
-    extremes = np.zeros((2, vectors.shape[1]))
-    for rows in row_chunks(*vectors.shape):
-        columns = vectors[rows].T.copy()  # NumPy is slow to reduce along the long axis.
-        np.maximum(extremes, [columns.max(axis=1), -columns.min(axis=1)], out=extremes)
-    highest, lowest = reduced(comm, extremes, MPI.MAX)
-    signs, borders = (
-        np.where(lowest > highest, -1.0, 1.0),
-        np.maximum(highest, lowest) * (1 - _SIGN_TIE),
-    )
+    folded, rest = _folded(vectors)
+    extremes = []
+    for sign, pick in ((1, np.max), (-1, np.min)):
+        few = pick(folded, axis=0, initial=0).reshape(_FOLD, vectors.shape[1])
+        extremes.append(sign * pick(np.vstack([few, rest]), axis=0))
+    highest, lowest = reduced(comm, np.array(extremes, np.float64), MPI.MAX)
+    signs, sizes = np.where(lowest > highest, -1.0, 1.0), np.maximum(highest, lowest)
+    borders = sizes * (1 - _SIGN_TIE)
     for j in np.flatnonzero(np.minimum(highest, lowest) >= borders):
         ties = np.flatnonzero(np.abs(vectors[:, j]) >= borders[j])
         votes = 2 * ids[ties].astype(np.int64) + (vectors[ties, j] < 0)
         signs[j] = 1 - 2 * (comm.allreduce(int(votes.min(initial=2**62)), op=MPI.MIN) % 2)
-    vectors *= signs.astype(vectors.dtype)
+    return signs * sizes
+
+
+def scale_columns(block: np.ndarray, factors: np.ndarray) -> None:
+    """In place."""
+    (folded, rest), factors = _folded(block), factors.astype(block.dtype)
+    folded *= np.tile(factors, _FOLD)
+    rest *= factors
+
+
+def fix_signs(comm: MPI.Comm, vectors: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """Make each column's largest entry positive, in place, and return the signs. Collective."""
+    signs = np.where(largest_entries(comm, vectors, ids) < 0, -1.0, 1.0)
+    scale_columns(vectors, signs)
     return signs

@@ -21,6 +21,11 @@ GROUP_ROWS = 400
 _SAMPLED_KEYS = 256
 
 
+def _by_kind(order: np.ndarray, kinds: np.ndarray, count: int) -> np.ndarray:
+    """`order`, sorted stably by kinds from 0 to `count`. NumPy sorts narrow keys by radix."""
+    return order[np.argsort(kinds[order].astype(np.min_scalar_type(count)), kind="stable")]
+
+
 def _places_in_class(
     comm: MPI.Intracomm, samples: CentredRows, codes: np.ndarray, sizes: np.ndarray, seed: int
 ) -> np.ndarray:
@@ -32,7 +37,8 @@ def _places_in_class(
     route = Route(comm, np.searchsorted(few[len(few) * np.arange(1, comm.size) // comm.size], keys))
     keys = route.send(keys)
     places = np.empty(len(keys), np.int64)
-    places[np.argsort(keys)] = np.arange(len(keys)) + RowLayout.of(comm, len(keys)).start
+    order = _by_kind(np.argsort(keys.imag), keys.real, len(sizes))
+    places[order] = np.arange(len(keys)) + RowLayout.of(comm, len(keys)).start
     return route.reply(places) - offsets_of(sizes)[codes]
 
 
@@ -62,7 +68,8 @@ class ClassGroups:
         owners = ((np.cumsum(work) - work / 2) * (comm.size / work.sum())).astype(np.int64)
         self._route = Route(comm, owners[groups])
         self.codes, groups, places = (self._route.send(a) for a in (codes, groups, places))
-        order = np.lexsort((places, groups))
+        order = np.argsort(places) if self.is_cut.any() else np.arange(len(places))
+        order = _by_kind(order, groups, self.count)
         cuts = np.flatnonzero(np.diff(groups[order])) + 1
         self.members = np.split(order, cuts) if len(order) else []
         """The rows of each of this rank's groups."""

@@ -80,7 +80,7 @@ class CMSE(SubspaceSearch):
         n_landmarks: int | None = None,
         target: str = "classes",
         unlabelled: Any = "auto",
-        classifier: str = "nearest",
+        classifier: str = "auto",
         scale: str | None = None,
         solver: str = "auto",
         grid: tuple[int, int, int] | None = None,
@@ -141,7 +141,7 @@ class CMSE(SubspaceSearch):
 
     def _check_options(self) -> None:
         super()._check_options()
-        check_choice("classifier", self.classifier, ("nearest", "least_squares"))
+        check_choice("classifier", self.classifier, ("auto", "nearest", "least_squares"))
         check_positive("beta", self.beta, maximum=1)
         check_weight_function(self.f)
         if self.ridge != 0:
@@ -158,8 +158,9 @@ class CMSE(SubspaceSearch):
         with report.stage("procrustes"):
             C, free = self._supervise(subspace, request.plan, report)
         with report.stage("embed"):
-            self._embed(subspace, C, free, given.layout)
+            C = self._embed(subspace, C, free, given.layout)
         with report.stage("transduction"):
+            self._choose_classifier(subspace, C, request)
             self._transduce(given, subspace.labelling)
         self._cache: dict[str, GraphRows] = {}
         self.report_ = report.facts
@@ -184,7 +185,8 @@ class CMSE(SubspaceSearch):
 
     def _embed(
         self, subspace: Subspace, C: np.ndarray, free: np.ndarray, layout: RowLayout
-    ) -> None:
+    ) -> np.ndarray:
+        """Returns C with the embedding's signs."""
         pencil, vectors, turn = subspace.pencil, subspace.vectors, np.eye(len(free))
         if pencil is None:
             self.embedding_ = vectors @ C
@@ -193,9 +195,8 @@ class CMSE(SubspaceSearch):
         if free.size:  # No target orients these directions.
             signs = fix_signs(layout.comm, self.embedding_ @ free, layout.indices())
             turn += free * (signs - 1) @ free.T
-            if pencil is None:
-                self.embedding_ = self.embedding_ @ turn
-            else:
+            self.embedding_ = self.embedding_ @ turn
+            if pencil is not None:
                 self._turn_map(turn)
         if hasattr(self, "_training_"):
             self._lifted_ = lifted(subspace.values, vectors, C @ turn)
@@ -204,6 +205,7 @@ class CMSE(SubspaceSearch):
         self.coef_, self.intercept_ = on_first_rank(
             layout.comm, fit, C @ turn, subspace.labelling.targets
         )
+        return C @ turn
 
     def _graph_rows(self) -> GraphRows:
         if not hasattr(self, "_lifted_"):

@@ -127,13 +127,17 @@ class SubspaceSearch(Predictor, GraphEstimator):
         self, X: Matrix, given: Labelling, request: Request, name: str
     ) -> Subspace:
         layout, seed, report, labelling = given.layout, request.seed, request.report, given
-        space, W = self._feature_space(X, layout, seed, report), None
+        space, graph = self._feature_space(X, layout, seed, report), None
         if PENCILS[name].needs_graph:
-            W = self._affinity_rows(space.scaled, layout, seed, report)
+            graph = self._graph(space.scaled, layout, seed, report)
         if self.pencil == "auto" and self.target == "classes" and given.is_partial:
+            assert graph is not None
             with report.stage("inference"):
-                labelling = with_inferred_classes(space, given, partial(self._neighbours, seed))
-        task = Task(space, given.codes, given.n_classes, W, self.ridge, self.beta, self.group_size)
+                search = partial(self._neighbours, seed)
+                labelling = with_inferred_classes(space, given, graph, search)
+        task = Task(
+            space, given.codes, given.n_classes, graph, self.ridge, self.beta, self.group_size
+        )
         return feature_subspace(build_pencil(name, task), labelling, request, given.is_partial)
 
     def _neighbours(self, seed: int, X: Matrix, layout: RowLayout) -> Neighbours:

@@ -7,16 +7,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
+from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.parallel.exchange import all_rows
 from hpcspec.parallel.memory import require_memory
 from hpcspec.reduce.class_groups import ClassGroups
 from hpcspec.reduce.coordinates import FORMED_ORDER, fewest_coordinates
 from hpcspec.reduce.feature_pencil import FeaturePencil, FormedPencil, OperatorPencil
 from hpcspec.reduce.features import CentredRows
-from hpcspec.reduce.forms import Blend, FisherForms, Forms, GraphForms, TotalForms, labelled_rows
-from hpcspec.reduce.local_forms import LocalForms, adaptive_weights, local_affinities
+from hpcspec.reduce.forms import (
+    FLOAT32_SQUARES,
+    Blend,
+    FisherForms,
+    Forms,
+    GraphForms,
+    TotalForms,
+    labelled_rows,
+)
+from hpcspec.reduce.local_forms import LocalForms
+from hpcspec.reduce.pair_weights import adaptive_weights, local_affinities
 from hpcspec.reduce.space import FeatureSpace
 
 _LADA_ROUNDS = 10
@@ -32,8 +41,8 @@ class Task:
     codes: np.ndarray | None = None
     """Each of this rank's rows' class, or -1. Every class must have a row on some rank."""
     n_classes: int = 0
-    graph: sp.csr_array | None = None
-    """This rank's rows of the weights between the samples."""
+    graph: Adjacency | None = None
+    """The weights between the samples."""
     ridge: float = 0.1
     beta: float = 0.1
     group_size: int | None = None
@@ -104,6 +113,7 @@ def _pca(build: _Builder) -> FeaturePencil:
 
 
 def _lpp(build: _Builder) -> FeaturePencil:
+    assert build.task.graph is not None
     return build.pencil(GraphForms(build.rows, build.task.graph, build.space.layout), top=2.0)
 
 
@@ -127,13 +137,15 @@ def _lada(build: _Builder) -> FeaturePencil:
     """From FDA on, weigh pairs by their distance in the last embedding (after Li et al., 2017)."""
     pencil, (groups, _, rows) = _fda(build), build.grouped()
     width = min(build.task.width or build.task.n_classes - 1, pencil.n)
-    dtypes = np.where(groups.is_cut & (build.dtype == np.float32), "float32", "float64")
+    lowest, highest = FLOAT32_SQUARES
+    may_round = build.may_round and lowest < build.comm.allreduce(pencil.b_diagonal.sum()) < highest
+    dtypes = np.where(groups.is_cut & may_round, "float32", "float64")
     # FDA's further directions all have the eigenvalue 1, so any choice of them would be arbitrary.
     for count in [min(width, build.task.n_classes - 1)] + [width] * (_LADA_ROUNDS - 1):
         embedded = rows.times(all_rows(build.comm, pencil.lowest(count).vectors))
 
         def weights(members: np.ndarray, Y: np.ndarray = embedded) -> np.ndarray:
-            return adaptive_weights(Y[members]).astype(dtypes[groups.codes[members[0]]], copy=False)
+            return adaptive_weights(Y[members], dtypes[groups.codes[members[0]]])
 
         pencil = build.pencil(LocalForms(build.comm, rows, groups, weights, False), top=np.inf)
     return pencil

@@ -11,6 +11,7 @@ from mpi4py import MPI
 from scipy.linalg import get_blas_funcs
 from scipy.linalg.blas import dger
 
+from hpcspec.linalg import sparse_products
 from hpcspec.parallel.exchange import reduced, swap_counts, swap_rows, swap_sparse_rows
 from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.rows import Matrix, RowLayout
@@ -22,7 +23,6 @@ _CACHED_ENTRIES = 1 << 16
 _SHORT_SUM = 8192
 # Above this share of stored entries, BLAS on a chunk beats a product of two sparse matrices.
 _CROWDED = 0.05
-_FEWEST_KERNEL_COLUMNS = 64
 
 
 @kernel
@@ -31,6 +31,21 @@ def _add_offsets(X: np.ndarray, origin: np.ndarray, codes: np.ndarray, sums: np.
         row, total = X[i], sums[codes[i]]
         for j in range(len(origin)):
             total[j] += row[j] - origin[j]
+
+
+@kernel
+def _add_stored(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, origin: np.ndarray,
+    codes: np.ndarray, weights: np.ndarray, is_squared: bool, sums: np.ndarray, stored: np.ndarray,
+) -> None:  # fmt: skip
+    """For each class and column, the weighted offsets of the stored entries, and their weight."""
+    for i in range(len(codes)):
+        code, weight = np.uint64(codes[i]), weights[i]
+        for e in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
+            j = np.uint64(columns[e])
+            offset = values[e] - origin[j]
+            sums[code, j] += weight * (offset * offset if is_squared else offset)
+            stored[code, j] += weight
 
 
 @kernel
@@ -48,9 +63,12 @@ def dense(X: Matrix) -> np.ndarray:
     return X if isinstance(X, np.ndarray) else X.toarray()
 
 
-def _sparse_product(X: Any, B: np.ndarray) -> np.ndarray:
-    """SciPy's product with one vector is so much leaner that two of them beat one with a pair."""
-    return np.column_stack([X @ column for column in B.T]) if B.shape[1] == 2 else X @ B
+def _sparse_product(X: Any, B: np.ndarray, transposed: bool = False) -> np.ndarray:
+    """The kernels work on panels, so SciPy is quicker for a single vector."""
+    if B.shape[1] == 1:
+        return (X.T if transposed else X) @ B
+    multiply = sparse_products.transposed_times if transposed else sparse_products.times
+    return multiply(X, np.ascontiguousarray(B, np.float64))
 
 
 def pass_on(comm: MPI.Comm, rows: Matrix, step: int) -> Matrix:
@@ -65,14 +83,14 @@ def pass_on(comm: MPI.Comm, rows: Matrix, step: int) -> Matrix:
 
 def summed_offsets(X: Matrix, origin: np.ndarray, codes: np.ndarray, n_classes: int) -> np.ndarray:
     """For each class, the sum of x - origin over this rank's rows."""
-    m = X.shape[1]
+    m, codes = X.shape[1], codes.astype(np.int64, copy=False)
     if isinstance(X, np.ndarray):
         sums = np.zeros((n_classes, m))
-        _add_offsets(np.ascontiguousarray(X), origin, codes.astype(np.int64, copy=False), sums)
+        _add_offsets(np.ascontiguousarray(X), origin, codes, sums)
         return sums
-    places = X.indices if n_classes == 1 else np.repeat(codes * m, np.diff(X.indptr)) + X.indices
-    stored = np.bincount(places, minlength=n_classes * m).reshape(n_classes, m)
-    sums = np.bincount(places, X.data - origin[X.indices], n_classes * m).reshape(n_classes, m)
+    sums, stored = np.zeros((2, n_classes, m))
+    ones = np.ones(len(codes))
+    _add_stored(X.indptr, X.indices, X.data, origin, codes, ones, False, sums, stored)
     return sums - (np.bincount(codes, minlength=n_classes)[:, None] - stored) * origin
 
 
@@ -123,7 +141,7 @@ class CentredRows:
         return self.block(np.arange(self.n_local), columns)
 
     def _is_thin(self, block: np.ndarray) -> bool:
-        return block.shape[1] <= thin_products.WIDEST and self.width >= _FEWEST_KERNEL_COLUMNS
+        return 0 < block.shape[1] <= thin_products.WIDEST and self.width > 0
 
     def times(self, B: np.ndarray) -> np.ndarray:
         if self.is_sparse:
@@ -131,14 +149,14 @@ class CentredRows:
         if self._is_thin(B):
             return thin_products.times(self.X, self.mean, B)
         product = np.empty((self.n_local, B.shape[1]))
-        for rows, chunk in self._chunks(_CACHED_ENTRIES if B.shape[1] <= 32 else CHUNK_ENTRIES):
+        for rows, chunk in self._chunks(CHUNK_ENTRIES):
             np.matmul(chunk, B, out=product[rows])
         return product
 
     def transposed_times(self, Y: np.ndarray, first: int = 0) -> np.ndarray:
         """(X - mean)'Y, from the feature `first` on."""
         if self.is_sparse:
-            product = _sparse_product(self.X.T, Y)
+            product = _sparse_product(self.X, Y, transposed=True)
             if product.size:
                 product = dger(-1.0, Y.sum(axis=0), self.mean, a=product.T, overwrite_a=True).T
             return product[first:]
@@ -155,10 +173,10 @@ class CentredRows:
         if not self.is_sparse:
             chunks = self._chunks(_CACHED_ENTRIES)
             return sum((weights[rows] @ np.square(c) for rows, c in chunks), np.zeros(self.width))
-        X, stored = self.X, np.repeat(weights, np.diff(self.X.indptr))
-        absent = weights.sum() - np.bincount(X.indices, stored, self.width)
-        deviations = stored * np.square(X.data - self.mean[X.indices])
-        return np.bincount(X.indices, deviations, self.width) + absent.clip(0) * self.mean**2
+        X, (sums, stored) = self.X, np.zeros((2, 1, self.width))
+        codes, weights = np.zeros(self.n_local, np.int64), np.ascontiguousarray(weights, np.float64)
+        _add_stored(X.indptr, X.indices, X.data, self.mean, codes, weights, True, sums, stored)
+        return sums[0] + (weights.sum() - stored[0]).clip(0) * self.mean**2
 
     def scatter(self, columns: slice, dtype: Any = np.float64) -> np.ndarray:
         """Those `columns` of (X - mean)'(X - mean), from their first row on.
@@ -173,14 +191,16 @@ class CentredRows:
             for _, chunk in self._chunks(4 * CHUNK_ENTRIES, first, dtype):
                 total += chunk.T @ chunk[:, :width]
             return total
+        if width == self.width <= thin_products.WIDEST_SCATTER and not self.is_sparse:
+            return thin_products.scatter(self.X, self.mean)
         syrk = get_blas_funcs("syrk", dtype=dtype)
         total, part, summed = np.zeros((width, width)), np.zeros((width, width), dtype), 0
         for rows, chunk in self._chunks(CHUNK_ENTRIES // 2, first, dtype):
-            syrk(1.0, chunk.T, 1.0, part.T, overwrite_c=True)
+            syrk(1.0, chunk.T, 1.0, part.T, lower=True, overwrite_c=True)  # The quicker half.
             if rows.stop - summed >= _SHORT_SUM or rows.stop == self.n_local:
                 total += part
                 part[:], summed = 0, rows.stop
-        return total
+        return total.T
 
     def _sparse_scatter(self, first: int, width: int) -> np.ndarray:
         X, mean = self.X[:, first:].astype(np.float64, copy=False), self.mean[first:]

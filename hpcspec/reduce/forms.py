@@ -15,8 +15,9 @@ import numpy as np
 import scipy.sparse as sp
 from mpi4py import MPI
 
-from hpcspec.linalg.rowmatrix import RowMatrix
-from hpcspec.parallel.exchange import reduced
+from hpcspec.linalg.adjacency import Adjacency
+from hpcspec.linalg.laplacian import Laplacian, column_panels
+from hpcspec.parallel.exchange import Route, reduced
 from hpcspec.parallel.rows import RowLayout
 from hpcspec.reduce.features import CentredRows, column_means, summed_offsets
 
@@ -123,17 +124,29 @@ class TotalForms(Forms):
 
 
 class GraphForms(Forms):
-    """X'LX / vol and X'DX / vol (He and Niyogi, 2003), from this rank's rows of the weights W."""
+    """X'LX / vol and X'DX / vol (He and Niyogi, 2003), for rows in `layout`.
 
-    def __init__(self, rows: CentredRows, W: sp.csr_array, layout: RowLayout) -> None:
+    Blocks travel to the graph's own order, in which neighbours are close, and back.
+    """
+
+    def __init__(self, rows: CentredRows, graph: Adjacency, layout: RowLayout) -> None:
         super().__init__(layout.comm, rows)
-        W = W.astype(np.float64)
-        W = W / layout.comm.allreduce(W.sum())
-        self._degrees, self._graph = W.sum(axis=1), RowMatrix(W, layout)
+        volume = self.comm.allreduce(graph.degrees.sum())
+        self._laplacian = Laplacian(graph, np.full(len(graph.ids), volume))
+        self._route = Route(self.comm, layout.owners(graph.ids))
+        self._asked = self._route.send(graph.ids) - layout.start
+        self._degrees = np.empty(layout.n_local)
+        self._degrees[self._asked] = self._route.send(graph.degrees / volume)
 
     def weigh(self, Y: np.ndarray) -> Pair:
-        weighed = self._degrees[:, None] * Y
-        return weighed - self._graph.times(Y), weighed
+        laplacian, pulled = self._laplacian, np.empty(Y.shape)
+        x, y = (laplacian.panel(number, np.float64) for number in range(2))
+        for columns in column_panels(Y.shape[1]):
+            used = laplacian.own, slice(columns.stop - columns.start)
+            x[used] = self._route.reply(Y[:, columns], self._asked)
+            laplacian.step(x, y)
+            pulled[self._asked, columns] = self._route.send(y[used])
+        return pulled, self._degrees[:, None] * Y
 
     def trace(self) -> float:
         return self.comm.allreduce(self.rows.squares(self._degrees).sum())

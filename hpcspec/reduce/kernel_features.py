@@ -40,7 +40,7 @@ _RANK_CUT = 1e-10
 _CLEAR_PIVOT = 1e-8
 _ROUNDING = 8 * np.finfo(np.float64).eps
 # float32 serves where its errors are neither magnified nor few enough to show in a covariance.
-_SINGLE_ROWS, _SINGLE_PIVOT, _SINGLE_SQUARE = 20_000, 1e-3, 30.0
+_SINGLE_ROWS, _SINGLE_PIVOT, _SINGLE_SQUARE = 20_000, 1e-4, 30.0
 
 
 @dataclass(frozen=True, eq=False)

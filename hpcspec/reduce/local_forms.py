@@ -20,21 +20,12 @@ from mpi4py import MPI
 from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.rows import RowLayout
 from hpcspec.reduce.class_groups import ClassGroups
-from hpcspec.reduce.features import CentredRows, dense
-from hpcspec.reduce.forms import FLOAT32_SQUARES, WIDEST_PANEL, ClassForms, Pair, assembled
+from hpcspec.reduce.features import CentredRows
+from hpcspec.reduce.forms import WIDEST_PANEL, ClassForms, Pair, assembled
+from hpcspec.reduce.pair_weights import WIDEST_SPARSE_BLOCK, to_laplacian
 
-SCALE_NEIGHBOUR = 7
-# Squared distances below this share of a row's squared length are rounding: duplicates.
-_DUPLICATE = 1e-12
-# float32 serves a group whose neighbours are all farther than this share, and whose squares fit.
-_CLEAR_IN_FLOAT32 = 1e-3
-_FEWEST_FLOAT32_COLUMNS = 64
-# exp() of less would lead to subnormal numbers, which are very slow to multiply.
-_LOWEST_EXPONENT = {np.dtype(np.float32): -40.0, np.dtype(np.float64): -300.0}
-_WIDEST_SPARSE_BLOCK = 256
 _BATCH_ROWS = 256
 _STRIP = 128
-_SOFTENING = 0.1
 
 # From the numbers of a group's rows to the symmetric weights of its pairs.
 Weights = Callable[[np.ndarray], np.ndarray]
@@ -43,73 +34,9 @@ Weights = Callable[[np.ndarray], np.ndarray]
 _Batch = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def _squared_distances(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From inner products, which they overwrite; and the squared lengths."""
-    lengths = gram.diagonal().copy()
-    gram *= -2
-    gram += lengths[:, None]
-    gram += lengths
-    return gram, lengths
-
-
-def _neighbourhoods(
-    samples: CentredRows, members: np.ndarray, dtype: type
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A group's squared distances and lengths, and each row's square to its 7th neighbour."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        if samples.is_sparse and samples.width > _WIDEST_SPARSE_BLOCK:
-            X = samples.X[members]
-            gram = (X @ X.T).toarray()
-        else:
-            centre = dense(samples.X[members[:: 1 + len(members) // 16]]).mean(axis=0, dtype=float)
-            X = CentredRows(samples.X, centre).block(members, dtype=dtype)
-            gram = X @ X.T
-        distances, lengths = _squared_distances(gram)
-    place = min(SCALE_NEIGHBOUR, len(members) - 1)  # The row's own 0 comes first.
-    return distances, lengths, np.partition(distances, place, axis=1)[:, place]
-
-
-def local_affinities(samples: CentredRows, members: np.ndarray, may_round: bool) -> np.ndarray:
-    """LFDA's weights: exp(-d_ij^2 / (sigma_i sigma_j)) over the size of the group.
-
-    With `may_round` they come in float32, where that resolves the distances.
-    """
-    may_round &= samples.width >= _FEWEST_FLOAT32_COLUMNS
-    if may_round:
-        P, lengths, squares = _neighbourhoods(samples, members, np.float32)
-        lowest, highest = FLOAT32_SQUARES
-        is_clear = bool((squares > _CLEAR_IN_FLOAT32 * lengths).all())
-        may_round = is_clear and lowest < lengths.max() < highest
-    if not may_round:
-        P, lengths, squares = _neighbourhoods(samples, members, np.float64)
-        if not (positive := squares > _DUPLICATE * lengths).all():
-            # A group of nothing but duplicates has only those as neighbours.
-            fallback = squares[positive].min() if positive.any() else 1e-6 * lengths.max() or 1.0
-            squares = np.where(positive, squares, fallback)
-    inverse_scales = squares**-0.5
-    P *= -inverse_scales[:, None]
-    P *= inverse_scales
-    np.exp(np.clip(P, _LOWEST_EXPONENT[P.dtype], 0, out=P), out=P)
-    P *= 1 / len(members)
-    return P
-
-
-def adaptive_weights(embedded: np.ndarray) -> np.ndarray:
-    """LADA's weights, which favour the pairs that an embedding has put close together."""
-    centred = embedded - embedded.mean(axis=0)
-    S, lengths = _squared_distances(centred @ centred.T)
-    S += 2 * _SOFTENING * lengths.mean() or 1.0  # That is the share of the mean square distance.
-    np.reciprocal(S, out=S)
-    np.fill_diagonal(S, 0)
-    S *= (len(S) / 2) ** 0.5 / S.sum(axis=1)[:, None]
-    np.square(S, out=S)
-    return S + S.T
-
-
 def _as_laplacian(W: np.ndarray) -> np.ndarray:
-    np.fill_diagonal(W, 0)
-    np.fill_diagonal(W, -W.sum(axis=1))
-    return np.negative(W, out=W)
+    to_laplacian(W)
+    return W
 
 
 def _add_lower_product(total: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
@@ -195,7 +122,7 @@ class LocalForms(ClassForms):
         return terms
 
     def matrices(self, layout: RowLayout) -> list[np.ndarray]:
-        if self.rows.is_sparse and layout.n > _WIDEST_SPARSE_BLOCK:
+        if self.rows.is_sparse and layout.n > WIDEST_SPARSE_BLOCK:
             return super().matrices(layout)
         A1, A2 = assembled(layout, self._panel, WIDEST_PANEL)
         A1 /= self.n

@@ -50,5 +50,5 @@ class LPP(Reduction, GraphEstimator):
         self._check_graph_options()
 
     def _task(self, space: FeatureSpace, codes: np.ndarray | None) -> Task:
-        graph = self._affinity_rows(space.scaled, space.layout, space.seed, space.report)
+        graph = self._graph(space.scaled, space.layout, space.seed, space.report)
         return replace(super()._task(space, codes), graph=graph)

@@ -8,6 +8,8 @@ import numpy as np
 from mpi4py import MPI
 
 from hpcspec.core.labels import encode_classes, numeric_targets, warn_if_measurements
+from hpcspec.linalg.replicated import on_first_rank
+from hpcspec.linalg.tall import row_chunks
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.report import Report
@@ -15,6 +17,8 @@ from hpcspec.parallel.rows import RowLayout
 from hpcspec.parallel.runtime import enter
 from hpcspec.reduce.features import column_means
 from hpcspec.reduce.inference import nearest_codes
+from hpcspec.reduce.left_out import CLEAR_LEAD, FEWEST_TO_FOLD, lead, right_in_folds
+from hpcspec.reduce.searched import Request, Subspace
 from hpcspec.reduce.targets import Labelling
 from hpcspec.reduce.trace import TraceEstimator
 
@@ -24,6 +28,13 @@ _LARGEST_COORDINATE = 1e15
 def _as_given(targets: np.ndarray) -> np.ndarray:
     """A single numeric target as a vector."""
     return targets[:, 0] if targets.shape[1] == 1 else targets
+
+
+def _best_class(rule: np.ndarray, embedded: np.ndarray) -> np.ndarray:
+    codes = np.empty(len(embedded), np.int64)
+    for rows in row_chunks(len(embedded), len(rule)):
+        codes[rows] = (embedded[rows] @ rule[:, :-1].T + rule[:, -1]).argmax(axis=1)
+    return codes
 
 
 def _determination(comm: MPI.Intracomm, truth: np.ndarray, predicted: np.ndarray) -> float:
@@ -107,6 +118,8 @@ class Predictor(TraceEstimator):
         """Class codes for embedded rows. Collective."""
         if self.classifier == "least_squares" or not comm.allreduce(len(embedded)):
             return self._regress(embedded).argmax(axis=1)
+        if self.classifier == "auto" and hasattr(self, "_discriminant_"):
+            return _best_class(self._discriminant_, embedded)
         if not hasattr(self, "label_codes_"):
             raise InputError(
                 "this result of format version 1 does not say which rows were labelled "
@@ -114,6 +127,23 @@ class Predictor(TraceEstimator):
             )
         codes = getattr(self, "_spread_codes_", self.label_codes_)
         return nearest_codes(comm, embedded, self.embedding_, codes, getattr(self, "_unit_", 1.0))
+
+    def _choose_classifier(self, subspace: Subspace, C: np.ndarray, request: Request) -> None:
+        """Keep Fisher's rule if it clearly beats the nearest row, as where classes overlap."""
+        learnt, comm, Y = subspace.labelling, request.report.comm, self.embedding_
+        is_open = self.classifier == "auto" and self.target == "classes"
+        if not is_open or learnt.targets.n < FEWEST_TO_FOLD:
+            return
+        rule = on_first_rank(comm, subspace.covariances.discriminant, C, learnt.targets)
+        tested, by_nearest = right_in_folds(
+            learnt,
+            request.seed,
+            lambda codes, rows: nearest_codes(comm, Y[rows], Y, codes, subspace.unit),
+        )
+        if lead(comm, _best_class(rule, Y[tested]) == learnt.y[tested], by_nearest) > CLEAR_LEAD:
+            self._discriminant_ = rule
+        chosen = "discriminant" if hasattr(self, "_discriminant_") else "nearest"
+        request.report.facts["cmse"]["classifier"] = chosen
 
     def _transduce(self, given: Labelling, learnt: Labelling) -> None:
         """Fill in the labels that are neither `given` nor `learnt` from. Collective."""
@@ -134,6 +164,7 @@ class Predictor(TraceEstimator):
         (_, width), (outputs,) = self.embedding_.shape, self.intercept_.shape
         if not (np.abs(self.embedding_) < _LARGEST_COORDINATE * getattr(self, "_unit_", 1.0)).all():
             raise ValueError("the embedding has values that no fit gives")
-        for name, shape in {"coef_": (outputs, width), "classes_": (outputs,)}.items():
+        shapes = {"coef_": (outputs, width), "_discriminant_": (outputs, width + 1)}
+        for name, shape in (shapes | {"classes_": (outputs,)}).items():
             if hasattr(self, name) and getattr(self, name).shape != shape:
                 raise ValueError(f"{name} has the shape {getattr(self, name).shape}, not {shape}")

@@ -100,10 +100,10 @@ class _Covariance:
         )
 
     def _block(self, count: int) -> int:
-        """A pass over a large dense array costs about the same for any narrow block."""
+        """A pass over a large array costs about the same for any narrow block."""
         if self.matrix is None and not self.rows.is_sparse:
             return min(LANES, self.order // 24)
-        if self.matrix is not None and self.order > _CACHED_ORDER:
+        if self.matrix is None or self.order > _CACHED_ORDER:
             return 8
         return min(2 + count // 16, 8)
 

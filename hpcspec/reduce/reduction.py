@@ -10,8 +10,7 @@ import numpy as np
 
 from hpcspec.core.footprint import planned
 from hpcspec.core.options import check_count
-from hpcspec.linalg.operators import column_products
-from hpcspec.linalg.tall import fix_signs
+from hpcspec.linalg.tall import largest_entries, scale_columns
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.planning import Bytes, Size
 from hpcspec.parallel.report import Report
@@ -20,7 +19,7 @@ from hpcspec.reduce.family import Task, build_pencil
 from hpcspec.reduce.space import FeatureSpace
 from hpcspec.reduce.trace import TraceEstimator
 
-_ROUNDING = 1e-20
+_ROUNDING = 1e-10
 
 
 def _check_ridge(ridge: Any) -> None:
@@ -72,10 +71,10 @@ class Reduction(TraceEstimator):
 
     def _orient(self, layout: RowLayout) -> None:
         """Make each column's largest entry positive, unless the column is only rounding."""
-        Y = self.embedding_
-        squares = column_products(layout.comm, Y, Y)
-        signs = fix_signs(layout.comm, Y.copy(), layout.indices())
-        self._turn_map(np.diag(np.where(squares > _ROUNDING * squares.max(), signs, 1)))
+        largest = largest_entries(layout.comm, self.embedding_, layout.indices())
+        signs = np.where(largest < -_ROUNDING * np.abs(largest).max(), -1.0, 1.0)
+        scale_columns(self.embedding_, signs)
+        self._turn_map(np.diag(signs))
 
     def _check_options(self) -> None:
         if self.n_components is not None:

@@ -18,6 +18,8 @@ from hpcspec.parallel.rows import RowLayout
 from hpcspec.reduce.features import CHUNK_ENTRIES, column_means
 
 _DEPENDENT = 1e-11
+# These keep the rule finite for an absent class, and for classes that are single points.
+_LEAST_SHARE, _LEAST_WITHIN = 1e-300, 1e-4
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,15 @@ class Covariances:
     def subset(self, which: np.ndarray) -> Covariances:
         square = self.of_coordinates[np.ix_(which, which)]
         return Covariances(self.mean[which], square, self.with_targets[which])
+
+    def discriminant(self, C: np.ndarray, targets: Targets) -> np.ndarray:
+        """Fisher's rule for YC: a row of coefficients for each class, and last its intercept."""
+        shares, total = targets.mean.clip(_LEAST_SHARE), C.T @ self.of_coordinates @ C
+        means = self.with_targets.T @ C / shares[:, None] * (targets.mean > 0)[:, None]
+        within = total * (1 + _LEAST_WITHIN) - (means.T * shares) @ means
+        coefficients = means @ np.linalg.pinv(within, 1e-12, hermitian=True)
+        intercepts = np.log(shares) - np.einsum("ij,ij->i", coefficients, means / 2 + self.mean @ C)
+        return np.column_stack([coefficients, intercepts])
 
     def least_squares(self, C: np.ndarray, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients, one row per target, and intercepts of the fit from YC to the targets."""

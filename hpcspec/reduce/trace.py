@@ -4,7 +4,7 @@ A subclass has the options `kernel`, `kernel_gamma`, `degree`, `coef0`, `n_landm
 Its `fit` goes, with every step collective:
 
     space = self._feature_space(X, layout, seed, report)
-    graph = self._affinity_rows(space.scaled, ...) if PENCILS[name].needs_graph else None
+    graph = self._graph(space.scaled, ...) if PENCILS[name].needs_graph else None
     pencil = build_pencil(name, Task(space, codes, n_classes, graph, ridge))    # family.py
     V = ...                                   # by rows of pencil.layout; see feature_pencil.py
     self._keep_map(space, pencil.feature_map(V))
@@ -12,7 +12,7 @@ Its `fit` goes, with every step collective:
 `pencil.formed` is a Pencil for the interval solvers, or None if the order is too high to form one.
 Either way there are `times`, `times_b`, `solve` and `lowest`, and `embedded` (XV) and `pulled_back`
 (X'Z) lead to the samples and back. `_keep_map` leaves `embedding_` and all that `transform` and
-`save` need; `_turn_map` rotates, flips or stretches the columns of both afterwards.
+`save` need; `_turn_map` rotates, flips or stretches the columns of the map afterwards.
 """
 
 from __future__ import annotations
@@ -119,8 +119,7 @@ class TraceEstimator(TransformerMixin, Estimator):
         self.embedding_ = space.features.times(B)
 
     def _turn_map(self, turn: np.ndarray) -> None:
-        """Multiply the embedding, of the fitted and of all later rows, by a square matrix."""
-        self.embedding_ = self.embedding_ @ turn
+        """Multiply the embedding of all later rows by a square matrix."""
         if hasattr(self, "components_"):
             self.components_ = turn.T @ self.components_
         else:

@@ -24,6 +24,8 @@ def encoded(comm, y, encode=encode_classes, **options):
         (np.array([b"x", b"", b"long"]), {}, ["long", "x"], [1, -1, 0]),
         ([True, False, True], {}, [False, True], [1, 0, 1]),
         (np.ma.masked_equal([1, 9, 2], 9), {}, [1, 2], [0, -1, 1]),
+        ([2.0, np.nan, 0.0, 2.0] * 4, {}, [0, 2], [1, -1, 0, 1] * 4),
+        (np.tile(np.int8([-128, 127]), 300), {}, [-128, 127], [0, 1] * 300),
         ([-1, 1, 1], {}, [-1, 1], [0, 1, 1]),
         ([-1, 0, 1], {"unlabelled": -1}, [0, 1], [-1, 0, 1]),
         ([-1, 0, 1], {"unlabelled": None}, [-1, 0, 1], [0, 1, 2]),

@@ -128,3 +128,34 @@ def test_among_many_rows_the_labels_spread_over_one_sample(monkeypatch):
     assert model.report_["cmse"]["inferred"] == 470
     assert np.array_equal(model.transduction_, local_rows(alone.transduction_))
     assert (alone.transduction_ == NUMERALS[::2]).mean() > 0.85
+
+
+def test_many_labels_diffuse_along_curved_classes_alike_on_any_ranks():
+    rng = np.random.default_rng(0)
+    y, angles = rng.integers(18, size=4000), rng.uniform(0, 1, 4000)
+    radii = 1 + 0.04 * y + 0.002 * rng.normal(size=4000)
+    X = radii[:, None] * np.c_[np.cos(angles), np.sin(angles)]
+    some = np.where(np.arange(4000) < 600, y, np.nan)
+    model, alone = fitted(X, some, lopsided), fitted(X, some, lambda rows: rows, comm=MPI.COMM_SELF)
+    assert model.report_["cmse"]["inferred"] > 3300
+    assert np.array_equal(gather_rows(model.transduction_), alone.transduction_)
+    assert (alone.transduction_ == y).mean() > 0.98
+
+
+@pytest.mark.parametrize("labelled", [1000, 3000])
+def test_overlapping_classes_get_fishers_rule_also_when_loaded(mpi_tmp_path, labelled):
+    rng = np.random.default_rng(0)
+    y = rng.choice(3, 6000, p=[0.2, 0.3, 0.5])
+    X = rng.normal(size=(6000, 5)) + 1.5 * np.eye(5)[y]
+    some, new = np.where(np.arange(3000) < labelled, y[:3000], np.nan), local_rows(X[3000:])
+    model, nearest = fitted(X[:3000], some), fitted(X[:3000], some, classifier="nearest")
+    assert model.report_["cmse"]["classifier"] == "discriminant"
+    best = (1.5 * X[3000:, :3] + np.log([0.2, 0.3, 0.5])).argmax(axis=1)
+    assert model.score(new, local_rows(best)) > 0.95 > nearest.score(new, local_rows(best))
+    save(model, mpi_tmp_path / "clouds.h5")
+    assert np.array_equal(load(mpi_tmp_path / "clouds.h5").predict(new), model.predict(new))
+
+
+def test_classes_with_several_modes_keep_the_nearest_row():
+    X = np.random.default_rng(0).uniform(-1, 1, (600, 2))
+    assert fitted(X, np.abs(X[:, 0]) > 0.5).report_["cmse"]["classifier"] == "nearest"

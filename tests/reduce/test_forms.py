@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mpi4py import MPI
 
-from hpcspec import FDA, LFDA, gather_rows, local_rows
+from hpcspec import FDA, LADA, LFDA, gather_rows, local_rows
+from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import RowLayout
-from hpcspec.reduce import family, forms, local_forms
+from hpcspec.reduce import family, forms, local_forms, pair_weights
 from hpcspec.reduce.family import Task, build_pencil
 from hpcspec.reduce.features import CentredRows
 from hpcspec.reduce.space import FeatureSpace
@@ -24,7 +25,11 @@ pytestmark = pytest.mark.mpi
 def pencil_for(comm, name, X, y, W=None):
     layout = RowLayout.of(comm, X.shape[0])
     space = FeatureSpace(X, layout, None, None, None, 0, Report(comm))
-    return build_pencil(name, Task(space, y, comm.allreduce(y.max(initial=0), MPI.MAX) + 1, W))
+    graph = None
+    if W is not None:
+        graph = Adjacency.from_rows(W, layout, layout.indices())
+        graph = graph.permuted(layout.n - 1 - layout.indices())
+    return build_pencil(name, Task(space, y, comm.allreduce(y.max(initial=0), MPI.MAX) + 1, graph))
 
 
 @settings(max_examples=40)
@@ -50,7 +55,8 @@ def test_pencils_match_their_definitions(comm, name, sizes, by_class, kind, spli
         if route == "panels":
             for module in (forms, local_forms):
                 patch.setattr(module, "WIDEST_PANEL", 6)
-            patch.setattr(local_forms, "_WIDEST_SPARSE_BLOCK", 6)
+            for module in (local_forms, pair_weights):
+                patch.setattr(module, "WIDEST_SPARSE_BLOCK", 6)
             patch.setattr(local_forms, "_STRIP", 4)
             patch.setattr(forms, "_SAMPLE_PANELS", (3, 3))
         pencil = pencil_for(comm, name, split(kind(X)), split(y), split(sp.csr_array(W)))
@@ -72,13 +78,15 @@ def test_very_sparse_and_wide_rows_keep_their_covariance(comm, kind):
         np.testing.assert_allclose(restored, oracles.covariance(X), atol=1e-12)
 
 
-@pytest.mark.parametrize("shape", [(0, 70, 3), (1, 64, 1), (21, 600, 19)])
+@pytest.mark.parametrize("shape", [(0, 70, 3), (1, 64, 1), (21, 600, 19), (43, 5, 32), (9, 21, 8)])
 def test_thin_products_match_blas(shape):
     rng, (n, m, width) = np.random.default_rng(0), shape
     X, mean = rng.normal(size=(n, m)).astype(np.float32), rng.normal(size=m)
     rows, B, Y = CentredRows(X, mean), rng.normal(size=(m, width)), rng.normal(size=(n, width))
     np.testing.assert_allclose(rows.times(B), (X - mean) @ B, atol=1e-12)
     np.testing.assert_allclose(rows.transposed_times(Y), (X - mean).T @ Y, atol=1e-12)
+    scatter = np.tril(rows.scatter(slice(0, m)))
+    np.testing.assert_allclose(scatter, np.tril((X - mean).T @ (X - mean)), atol=1e-12)
 
 
 def test_lfda_with_equal_affinities_is_fda(monkeypatch):
@@ -129,3 +137,28 @@ def test_duplicate_rows_leave_lfda_finite_and_independent_of_order():
     )
     assert np.isfinite(first).all()
     np.testing.assert_allclose(first, second, atol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_pair_weights_match_their_definitions(dtype):
+    X = np.random.default_rng(0).normal(size=(37, 20))
+    squares, tolerance = np.square(X[:, None] - X).sum(axis=2), 1000 * np.finfo(dtype).eps
+    scales = np.sort(squares)[:, 7] ** 0.5
+    rows = CentredRows(X, np.zeros(20))
+    found = pair_weights.local_affinities(rows, np.arange(37), dtype == np.float32)
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found, np.exp(-squares / np.outer(scales, scales)) / 37, tolerance)
+    S = (1 - np.eye(37)) / (squares + 0.1 * squares.mean())
+    S = 37 / 2 * np.square(S / S.sum(axis=1)[:, None])
+    np.testing.assert_allclose(pair_weights.adaptive_weights(1e30 * X, dtype), S + S.T, tolerance)
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e25])
+def test_lada_of_cut_classes_ignores_the_unit_of_float32_rows(monkeypatch, unit):
+    monkeypatch.setattr("hpcspec.reduce.space._FLOAT32_WORK", 0)
+    X, y = map(local_rows, two_modes(300, 4))
+    usual, other = (
+        LADA(group_size=64).fit_transform((factor * X).astype(np.float32), y)
+        for factor in (1, unit)
+    )
+    np.testing.assert_allclose(other, usual, atol=1e-3)
