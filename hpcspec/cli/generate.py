@@ -18,8 +18,9 @@ from hpcspec.parallel.exchange import index_type, offsets_of, reduced
 from hpcspec.parallel.report import Report, activities
 from hpcspec.parallel.runtime import enter
 from hpcspec.store.atomic import check_writable
-from hpcspec.store.data import DATA_ATTRIBUTES, Put, data_description, filling, require_space
-from hpcspec.store.hdf5 import write_shared
+from hpcspec.store.data import DATA_ATTRIBUTES, data_description, require_space
+from hpcspec.store.filling import Put, filling
+from hpcspec.store.layout import write_shared
 
 
 def _options(request: Namespace) -> dict[str, object]:
@@ -87,12 +88,12 @@ def run(request: Namespace) -> None:
     facts["generated"] = sizes | widths
 
     def describe(file: h5py.File) -> None:
-        file.attrs.update(DATA_ATTRIBUTES)
         write_shared(file, data_description(made.widths, facts))
         if made.is_sparse:
             file["graph"].attrs["shape"] = (made.n, made.n)
 
-    with report.stage("write"), filling(comm, path, _datasets(made, before), describe) as put:
+    datasets = _datasets(made, before)
+    with report.stage("write"), filling(comm, path, DATA_ATTRIBUTES, datasets, describe) as put:
         for chunk in _own_chunks(comm, made):
             _write_chunk(put, made, chunk, before)
     stored = [f"/{name}" for name in (*made.widths, "labels")]

@@ -18,7 +18,7 @@ from hpcspec.core.training import Training
 from hpcspec.core.version_1 import upgrade
 from hpcspec.parallel.errors import InputError, raise_together
 from hpcspec.parallel.runtime import enter
-from hpcspec.store.atomic import check_writable
+from hpcspec.store.atomic import check_replaceable
 from hpcspec.store.result import Model, Result, write_result
 from hpcspec.store.values import decoded, encoded
 
@@ -134,7 +134,7 @@ def save(model: Estimator, path: str | os.PathLike[str], *, compress: bool = Fal
     model._require_fit()
     comm = enter(model.comm)
     target = _shared_path(comm, path)
-    check_writable(comm, target)
+    check_replaceable(comm, target)
     write_result(comm, target, as_result(comm, model), compress)
 
 

@@ -15,6 +15,7 @@ from hpcspec.io.source import Source, reading
 from hpcspec.io.undirected import graph_from_rows
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.rows import RowLayout
+from hpcspec.store.utf8 import from_utf8
 
 
 def same_width(comm: MPI.Comm, texts: np.ndarray) -> np.ndarray:
@@ -40,7 +41,7 @@ def read_array(comm: MPI.Intracomm, source: Source) -> np.ndarray | sp.csr_array
         rows = read_npy(comm, source)
     if rows.dtype.kind in "SU":
         with together(comm), reading(source.path):
-            texts = np.char.decode(rows, "utf-8") if rows.dtype.kind == "S" and rows.size else rows
+            texts = from_utf8(rows)
         return same_width(comm, texts.astype(str))
     if rows.dtype.kind not in "biuf":
         raise InputError(f"{source} holds {rows.dtype} values, not real numbers")

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import bz2
-import gzip
 import lzma
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from hpcspec.parallel.errors import InputError
+from hpcspec.store.zlibs import gzip, zlib
 
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     rb"\x1f\x8b": gzip.open,

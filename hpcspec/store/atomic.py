@@ -60,10 +60,9 @@ def _remove_abandoned(path: Path) -> None:
     stem = _stem(path)
     pattern = re.compile(re.escape(stem.name) + r"-(\w{8})-([1-9]\d{0,8})-\w{8}\.part")
     with suppress(OSError):
-        for file in stem.parent.iterdir():
+        for owner in filter(None, map(pattern.fullmatch, os.listdir(stem.parent))):
             with suppress(OSError):
-                owner = pattern.fullmatch(file.name)
-                if owner and _is_abandoned(file, owner[1], int(owner[2])):
+                if _is_abandoned(file := stem.with_name(owner[0]), owner[1], int(owner[2])):
                     file.unlink()
 
 
@@ -98,6 +97,8 @@ def temporary_file(comm: MPI.Comm, path: Path, is_secret: bool = False) -> Itera
                 owned.enter_context(_swept_if_killed(temporary))
                 temporary.touch(0o600 if is_secret else 0o666, exist_ok=False)
                 owned.callback(temporary.unlink, missing_ok=True)
+        unseen = f"cannot write {path}: rank {comm.rank} does not see that folder; use a shared one"
+        raise_together(comm, None if temporary.exists() else unseen)
         try:
             yield temporary
         except BaseException:
@@ -127,17 +128,23 @@ def _check_target(path: Path, inputs: Sequence[Path], may_replace_secret: bool) 
         raise InputError(f"{path} is a study's key or private file; write to another file")
 
 
-def check_writable(
+def check_replaceable(
     comm: MPI.Comm, path: Path, inputs: Sequence[Path] = (), may_replace_secret: bool = False
 ) -> None:
-    """Refuse, before any work, an output that cannot be written or is an input. Collective."""
+    """Refuse an output that must stay as it is, and clear up after killed runs. Collective."""
     with together(comm), writing(path):
         if comm.rank == 0:
             _check_target(path, inputs, may_replace_secret)
             _remove_abandoned(path)
-    with temporary_file(comm, path) as probe:
-        unseen = f"cannot write {path}: rank {comm.rank} does not see that folder; use a shared one"
-        raise_together(comm, None if probe.exists() else unseen)
+
+
+def check_writable(
+    comm: MPI.Comm, path: Path, inputs: Sequence[Path] = (), may_replace_secret: bool = False
+) -> None:
+    """`check_replaceable`, and a trial file, so that no work is done in vain. Collective."""
+    check_replaceable(comm, path, inputs, may_replace_secret)
+    with temporary_file(comm, path):
+        pass
 
 
 @contextmanager

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import zlib
-
 import numpy as np
 from mpi4py import MPI
+
+from hpcspec.store.zlibs import zlib
 
 CHECKSUM = "adler32"
 """The name of the attribute that holds it."""

@@ -1,19 +1,18 @@
 """Compressed datasets, whose chunks all ranks make at once and then write in turn.
 
-Parallel HDF5 could write them, but their space cannot be claimed beforehand, and it does not come
-back from a full disk.
+Their sizes are not known ahead, so their space cannot be laid out.
 """
 
 from __future__ import annotations
 
 import math
-import zlib
-from typing import Any
 
 import numpy as np
+from h5py import h5p
 
 from hpcspec.parallel.exchange import swap_counts, swap_rows
 from hpcspec.parallel.rows import RowLayout
+from hpcspec.store.zlibs import zlib
 
 _CHUNK_BYTES = 1 << 20
 _LEVEL = 4
@@ -22,14 +21,14 @@ Chunks = dict[tuple[int, ...], bytes]
 """As they are stored, by the place of their first value."""
 
 
-def _rows_per_chunk(rows: np.ndarray, n: int) -> int:
-    return min(max(_CHUNK_BYTES // (rows.itemsize * math.prod(rows.shape[1:])), 1), n)
+def _rows_per_chunk(shape: tuple[int, ...], dtype: np.dtype) -> int:
+    return min(max(_CHUNK_BYTES // (dtype.itemsize * math.prod(shape[1:])), 1), shape[0])
 
 
-def compressed_storage(rows: np.ndarray, n: int) -> dict[str, Any]:
-    """h5py's options for a dataset of `n` such rows."""
-    chunks = (_rows_per_chunk(rows, n), *rows.shape[1:])
-    return {"chunks": chunks, "compression": "gzip", "compression_opts": _LEVEL, "shuffle": True}
+def set_compression(plan: h5p.PropDCID, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    plan.set_chunk((_rows_per_chunk(shape, dtype), *shape[1:]))
+    plan.set_shuffle()
+    plan.set_deflate(_LEVEL)
 
 
 def _packed(rows: np.ndarray, length: int) -> bytes:
@@ -41,7 +40,7 @@ def _packed(rows: np.ndarray, length: int) -> bytes:
 
 def compressed_chunks(rows: np.ndarray, layout: RowLayout) -> Chunks:
     """The chunks that start in this rank's contiguous `rows`. Collective."""
-    comm, length = layout.comm, _rows_per_chunk(rows, layout.n)
+    comm, length = layout.comm, _rows_per_chunk((layout.n, *rows.shape[1:]), rows.dtype)
     n_head = min(-layout.start % length, len(rows))  # These belong to a chunk of an earlier rank.
     counts = np.zeros(comm.size, np.int64)
     if n_head:

@@ -7,6 +7,7 @@ All of that is refused before it is followed.
 from __future__ import annotations
 
 import json
+import math
 import os
 import struct
 from collections.abc import Container, Iterator
@@ -19,13 +20,14 @@ import numpy as np
 import scipy.sparse as sp
 from mpi4py import MPI
 
-from hpcspec.parallel.errors import InputError, raise_together, together
+from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import csr_from_parts
 from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.rows import RowLayout
 from hpcspec.store.checksum import CHECKSUM, checksum, checksum_of_rows
 from hpcspec.store.hdf5 import CSR_PARTS
 from hpcspec.store.result import FORMAT, FORMAT_VERSION, ROW_ENTRIES, Model, Result
+from hpcspec.store.utf8 import from_utf8
 
 _BUILT_IN_FILTERS = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
 _BEST_COMPRESSION = 1100
@@ -51,6 +53,30 @@ RESULT = Format(
     "saved model or .h5 result",
     "was not written by hpcspec as a result; give a saved model or an .h5 result",
 )
+
+
+class _Stored(NamedTuple):
+    """A dataset. h5py's own class takes longer than reading a small one."""
+
+    id: h5py.h5d.DatasetID
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def read(self, rows: slice | None) -> np.ndarray:
+        in_file = in_memory = h5py.h5s.ALL
+        shape = self.shape
+        if rows is not None:
+            run = range(shape[0])[rows]
+            shape, in_file = (len(run), *shape[1:]), self.id.get_space()
+            in_memory = h5py.h5s.create_simple(shape)
+            in_file.select_hyperslab((run.start, *[0] * len(shape[1:])), shape)
+        if (values := np.empty(shape, self.dtype)).size:
+            self.id.read(in_memory, in_file, values)
+        return values
 
 
 def damaged(path: Path, cause: object) -> InputError:
@@ -99,14 +125,20 @@ def _open(path: Path, form: Format) -> h5py.File:
 
 def _attribute(node: Any, name: str, kind: int = h5py.h5t.INTEGER) -> Any:
     """None unless it is of the class `kind`, since HDF5 may crash as it converts a damaged type."""
-    is_plain = name in node.attrs and node.attrs.get_id(name).get_type().get_class() == kind
-    return node.attrs[name] if is_plain else None
+    if not h5py.h5a.exists(node, name.encode()):
+        return None
+    attribute = h5py.h5a.open(node, name.encode())
+    if attribute.get_type().get_class() != kind or (shape := attribute.shape) is None:
+        return None
+    is_text = kind == h5py.h5t.STRING
+    attribute.read(value := np.zeros(shape, attribute.dtype if is_text else np.int64))
+    return value[()].decode(errors="replace") if is_text and not shape else value[()]
 
 
 def _version(file: h5py.File, path: Path, form: Format) -> int:
-    if str(_attribute(file, "format", h5py.h5t.STRING)) != form.name:
+    if str(_attribute(file.id, "format", h5py.h5t.STRING)) != form.name:
         raise InputError(f"{path} {form.refusal}")
-    version = _attribute(file, "format_version")
+    version = _attribute(file.id, "format_version")
     if not isinstance(version, np.integer) or version < 1:
         raise damaged(path, "it has no format version")
     if version > form.version:
@@ -120,7 +152,7 @@ def _version(file: h5py.File, path: Path, form: Format) -> int:
 def format_name(comm: MPI.Comm, path: Path, meaning: str = RESULT.meaning) -> str:
     """The format that an HDF5 file claims, if any. Collective."""
     with _guarded(comm, path), _open(path, RESULT._replace(meaning=meaning)) as file:
-        name = _attribute(file, "format", h5py.h5t.STRING)
+        name = _attribute(file.id, "format", h5py.h5t.STRING)
     return name if isinstance(name, str) else ""
 
 
@@ -128,13 +160,13 @@ def _refusal(path: Path, name: str, what: str) -> InputError:
     return InputError(f"{path} is refused: /{name} {what}, which no file from hpcspec does")
 
 
-def _plain_dataset(identifier: Any, name: str, path: Path) -> h5py.Dataset:
+def _plain_dataset(identifier: Any, name: str, path: Path) -> _Stored:
     plan = identifier.get_create_plist()
     if plan.get_layout() == h5py.h5d.VIRTUAL or plan.get_external_count():
         raise _refusal(path, name, "keeps its values in other files")
     if {plan.get_filter(i)[0] for i in range(plan.get_nfilters())} - _BUILT_IN_FILTERS:
         raise _refusal(path, name, "needs a plug-in to decode it")
-    dataset = h5py.Dataset(identifier, readonly=True)
+    dataset = _Stored(identifier, identifier.shape, identifier.dtype)
     if dataset.dtype.kind not in "biufS" or dataset.shape is None:
         raise _refusal(path, name, "holds other things than numbers or text of fixed length")
     if dataset.nbytes > path.stat().st_size * (_BEST_COMPRESSION if plan.get_nfilters() else 1):
@@ -142,9 +174,7 @@ def _plain_dataset(identifier: Any, name: str, path: Path) -> h5py.Dataset:
     return dataset
 
 
-def _datasets(
-    group: Any, prefix: str, path: Path, form: Format
-) -> Iterator[tuple[str, h5py.Dataset]]:
+def _datasets(group: Any, prefix: str, path: Path, form: Format) -> Iterator[tuple[str, _Stored]]:
     for link in list(group):
         name = prefix + link.decode(errors="replace")
         if not prefix and name not in form.entries:
@@ -161,10 +191,9 @@ def _datasets(
 
 
 def _decoded(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind != "S":
-        return values.astype(values.dtype.newbyteorder("="), copy=False)
-    texts = [text.decode() for text in values.reshape(-1).tolist()]
-    return np.array(texts, f"U{values.itemsize}").reshape(values.shape)
+    if values.dtype.kind == "S":  # Of one width, whichever rows a rank holds.
+        return from_utf8(values).astype(f"U{values.itemsize}", copy=False)
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
 
 
 class Reader:
@@ -172,6 +201,7 @@ class Reader:
 
     def __init__(self, comm: MPI.Intracomm, path: Path, file: h5py.File, form: Format) -> None:
         self._comm, self._path, self._distributed = comm, path, form.distributed
+        self._file = file
         with _guarded(comm, path):
             self.version = _version(file, path, form)
             self._datasets = dict(_datasets(h5py.h5g.open(file.id, b"/"), "", path, form))
@@ -202,14 +232,12 @@ class Reader:
         self.require(name)
         with _guarded(self._comm, self._path):
             dataset = self._datasets[name]
-            stored = np.asarray(dataset[() if rows is None else rows], dataset.dtype)
-            values, expected = _decoded(stored), _attribute(dataset, CHECKSUM)
+            stored = dataset.read(rows)
+            values, expected = _decoded(stored), _attribute(dataset.id, CHECKSUM)
         found = checksum(stored) if rows is None else checksum_of_rows(self._comm, stored)
-        problem = damaged(self._path, f"/{name} has changed since it was written")
-        raise_together(
-            self._comm,
-            None if expected is None or np.array_equal(expected, found) else str(problem),
-        )
+        with together(self._comm):
+            if expected is not None and not np.array_equal(expected, found):
+                raise damaged(self._path, f"/{name} has changed since it was written")
         return values
 
     def whole(self, name: str) -> np.ndarray | None:
@@ -255,11 +283,11 @@ class Reader:
         lasts = comm.allgather(ends[-1:].tolist())[: comm.rank]
         earlier = [end for last in lasts for end in last][-1:]
         with _guarded(comm, self._path):
-            indptr = np.array(earlier + ends.tolist(), np.int64)
+            indptr = np.concatenate([np.array(earlier, np.int64), ends.astype(np.int64)])
             entries = slice(int(indptr[0]), int(indptr[-1]))
         data, indices = (self._read(f"{name}/{part}", entries) for part in CSR_PARTS[:2])
         with _guarded(comm, self._path):
-            width = int(_attribute(self._datasets[f"{name}/indptr"].parent, "shape")[1])
+            width = int(_attribute(self._file[name].id, "shape")[1])
             rows = csr_from_parts(data, indices, indptr - indptr[0], width)
             rows.check_format(full_check=True)
         return rows

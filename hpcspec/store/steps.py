@@ -13,8 +13,8 @@ from mpi4py import MPI
 from hpcspec.parallel.errors import together
 from hpcspec.parallel.exchange import swap_rows
 from hpcspec.store.atomic import replacing, writing
-from hpcspec.store.checksum import CHECKSUM, checksum_of_rows
-from hpcspec.store.hdf5 import create_rows, reserve, write_shared
+from hpcspec.store.checksum import checksum_of_rows
+from hpcspec.store.layout import create_dataset, note_checksum, reserve, write_shared
 from hpcspec.store.result import ATTRIBUTES, Result, entries
 from hpcspec.store.sheltered import ShelteredFile, sheltered
 
@@ -35,10 +35,9 @@ class _Writer:
     def _lay_out(self, step: Step) -> None:
         for name, rows in step.items():
             text = h5py.string_dtype("utf-8", rows.itemsize) if rows.dtype.kind == "S" else None
-            create_rows(
-                self.file, name, rows[:0].astype(text or rows.dtype), self._n, self._compress
-            )
-            self._datasets[name] = self.file[name]
+            shape = (self._n, *rows.shape[1:])
+            made = create_dataset(self.file, name, shape, text or rows.dtype, self._compress)
+            self._datasets[name] = h5py.Dataset(made)
         self.file.flush()
         reserve(self._temporary)
 
@@ -54,7 +53,7 @@ class _Writer:
     def finish(self, checksums: dict[str, int], result: Result) -> None:
         assert self._written == self._n
         for name, dataset in self._datasets.items():
-            dataset.attrs[CHECKSUM] = checksums[name]
+            note_checksum(dataset.id, checksums[name])
         write_shared(self.file, entries(result)[1])
 
 

@@ -11,7 +11,6 @@ from sklearn.exceptions import NotFittedError
 import hpcspec
 from hpcspec import CMSE, InputError, SpectralClustering, gather_rows, load, local_rows, save
 from hpcspec.core.saving import CLASSES, MULTIVIEW_CLASSES
-from hpcspec.store import hdf5
 from hpcspec.store.result import to_json
 from tests.graphs import blobs, block_model, clique
 from tests.helpers import lopsided
@@ -55,11 +54,7 @@ def test_every_estimator_can_be_saved():
 
 
 @pytest.mark.parametrize(("name", "options", "data", "y"), FITS)
-def test_a_model_comes_back_whole_on_other_ranks(
-    comm, mpi_tmp_path, monkeypatch, name, options, data, y
-):
-    if "scale" in options:
-        monkeypatch.setattr(hdf5, "has_parallel_hdf5", lambda: False)
+def test_a_model_comes_back_whole_on_other_ranks(comm, mpi_tmp_path, name, options, data, y):
     model = getattr(hpcspec, name)(**options).fit(lopsided(data), y if y is None else lopsided(y))
     save(model, mpi_tmp_path / "model.h5", compress="affinity" in options)
     fewer = comm.Split(comm.rank > 0)

@@ -22,13 +22,9 @@ def names_in(folder):
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize("parallel", {False, hdf5.has_parallel_hdf5()})
 @pytest.mark.parametrize("compress", [False, True])
 @pytest.mark.parametrize(("n", "split"), [(3, local_rows), (60, lopsided)])
-def test_a_result_holds_the_rows_in_order(
-    comm, mpi_tmp_path, monkeypatch, parallel, compress, n, split
-):
-    monkeypatch.setattr(hdf5, "has_parallel_hdf5", lambda: parallel)
+def test_a_result_holds_the_rows_in_order(comm, mpi_tmp_path, compress, n, split):
     path, labels = mpi_tmp_path / "out.h5", np.arange(n) % 7
     embedding, ids = np.arange(2.0 * n).reshape(n, 2), [f"é{i}" * (1 + i) for i in range(n)]
     model = Model("CMSE", {"grid": (1, 2, 1)}, {"classes_": np.array(["=1+1", "ü"])})
@@ -90,12 +86,12 @@ def test_outputs_are_checked_ahead(comm, mpi_tmp_path):
 DIES_WHILE_WRITING = """
 import sys, pathlib, numpy as np
 from hpcspec.parallel.runtime import enter
-from hpcspec.store import hdf5
+from hpcspec.store import filling, hdf5
 comm = enter(None)
 def fail(*arguments):
     raise RuntimeError("the disk is on fire")
 if comm.rank == 1:
-    hdf5._write_collectively = hdf5.in_turn = fail
+    filling._write_at = fail
 hdf5.write_hdf5(comm, pathlib.Path(sys.argv[1]), {"labels": np.ones(5)}, {}, {})
 """
 
@@ -133,7 +129,7 @@ AT_A_SIZE_LIMIT = """
 import pathlib, resource, sys, numpy as np
 from hpcspec import InputError
 from hpcspec.parallel.runtime import enter
-from hpcspec.store.data import filling
+from hpcspec.store.filling import filling
 from hpcspec.store.hdf5 import write_hdf5
 from hpcspec.store.result import Result
 from hpcspec.store.steps import write_result_in_steps
@@ -146,7 +142,7 @@ def in_steps(X, compress):
     rest = lambda: Result(None, {}, embedding=X[:0])
     write_result_in_steps(comm, path, len(X), steps, rest, compress)
 def filled(X, compress):
-    with filling(comm, path, {"X": (len(X), X[:0])}, lambda file: None) as put:
+    with filling(comm, path, {}, {"X": (len(X), X[:0])}, lambda file: None) as put:
         put("X", 0, X)
 for limit in (1_000, 100_000):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, 100_000))

@@ -6,7 +6,6 @@ import hashlib
 import math
 import os
 import time
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +22,8 @@ from hpcspec.multiview.online.stream import rows_of_runs
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import offsets_of
 from hpcspec.parallel.rows import RowLayout
+from hpcspec.store.utf8 import from_utf8
+from hpcspec.store.zlibs import zlib
 
 PIECE_BYTES = 1 << 20
 _PROBED_ROWS = 1024
@@ -178,10 +179,7 @@ class PickedColumns:
 
 def as_text(values: np.ndarray) -> np.ndarray:
     """Stored UTF-8 as strings, and numbers as they are."""
-    if values.dtype.kind != "S":
-        return values
-    texts = [text.decode(errors="replace") for text in values.reshape(-1).tolist()]
-    return np.array(texts, str).reshape(values.shape)
+    return from_utf8(values, "replace")
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from hpcspec.parallel.errors import together
 from hpcspec.parallel.exchange import offsets_of
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.store.atomic import temporary_file, writing
+from hpcspec.store.utf8 import to_utf8
 
 _STRIPE_BYTES = 1 << 24
 
@@ -79,15 +80,6 @@ class Scratch(ExitStack):
         return spool.joined()
 
 
-def encoded(values: np.ndarray) -> np.ndarray:
-    """Text as UTF-8, and numbers as they are."""
-    if values.dtype.kind not in "UO":
-        return values
-    return np.array([text.encode() for text in values.reshape(-1).tolist()], "S").reshape(
-        values.shape
-    )
-
-
 class Spool:
     """Gathers on disk each rank's consecutive rows, whose number is not known ahead.
 
@@ -96,7 +88,7 @@ class Spool:
     """
 
     def __init__(self, scratch: Scratch, like: np.ndarray) -> None:
-        self._scratch, self._like, self._size = scratch, encoded(like), 0
+        self._scratch, self._like, self._size = scratch, to_utf8(like), 0
         self._runs: list[tuple[np.dtype, int]] = []
         """How many rows of each type follow each other."""
         self._path, self._descriptor = scratch.shared_file()
@@ -105,7 +97,7 @@ class Spool:
         return (stripe * self._scratch.comm.size + rank) * _STRIPE_BYTES
 
     def append(self, rows: np.ndarray) -> None:
-        rows = encoded(rows)
+        rows = to_utf8(rows)
         left = np.ascontiguousarray(rows).reshape(-1).view(np.uint8)
         with writing(self._scratch.title):
             while len(left):

@@ -16,12 +16,13 @@ from hpcspec.io.delimited import read_columns
 from hpcspec.io.filling import Filling
 from hpcspec.io.pieces import WithPiece
 from hpcspec.io.streams.rows import Classes, Rows, as_text, stretch
-from hpcspec.io.streams.scratch import Scratch, Spool, encoded
+from hpcspec.io.streams.scratch import Scratch, Spool
 from hpcspec.io.strings import as_ids, factorise
 from hpcspec.io.table import plan_table, refuse_totals
 from hpcspec.parallel.errors import together
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.rows import RowLayout
+from hpcspec.store.utf8 import to_utf8
 
 
 @dataclass
@@ -49,7 +50,7 @@ def stored_cells(cells: pa.Array) -> np.ndarray:
     except pa.ArrowInvalid:
         pass
     values, codes = factorise(MPI.COMM_SELF, [cells])
-    return encoded(as_ids(MPI.COMM_SELF, values))[codes]
+    return to_utf8(as_ids(MPI.COMM_SELF, values))[codes]
 
 
 @dataclass(frozen=True)
