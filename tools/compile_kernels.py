@@ -78,3 +78,6 @@ with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "edges.csv")).write_text(lines)
         hpcspec.read(path, header=False)
         hpcspec.read(path, header=False, graph=True)
+    for name, lines in (("a.graph", "2 1\n2\n1\n"), ("a.svm", "1 1:2\n")):
+        (path := Path(folder, name)).write_text(lines)
+        hpcspec.read(path, graph=name == "a.graph")

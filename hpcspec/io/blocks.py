@@ -202,7 +202,8 @@ def share_lines(comm: MPI.Intracomm, body: Body) -> Iterator[Block]:
                 data = stream.read(min(BLOCK_BYTES, stop - position)) + stream.readline()
                 if not data:
                     break
-                yield Block(0, position, data.replace(body.line_end, b"\n"))
+                is_usual = body.line_end == b"\n"
+                yield Block(0, position, data if is_usual else data.replace(body.line_end, b"\n"))
                 position += len(data)
 
 

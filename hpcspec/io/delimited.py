@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 Packed = TypeVar("Packed")
 
-_PLAIN_FROM_BYTES = 32 << 20
+_PLAIN_FROM_BYTES = 4 << 20
 """For less, loading the kernels takes longer than they save."""
 _NULLS = sorted({"NaN", *(form for word in MISSING for form in (word, word.upper()))})
 
@@ -186,8 +186,8 @@ class _Parser:
             yield _squeezed(data)
 
     def _parse_plain(self, parser: PlainParser, data: bytes) -> list[Any]:
-        values, piece = parser.parse(data)
-        forms = [np.zeros(len(values[0]), np.int8)] if self.optional else []
+        values, piece, lines = parser.parse(data)
+        forms = [lines] if self.optional else []
         if piece is not None:
             return WithPiece(values + forms, piece)
         return [
@@ -237,9 +237,10 @@ def _read_parquet(
 
 
 def _repays_kernels(size: int) -> bool:
-    # A command that has no other use for numba would have to start it for this one reading.
-    starts_numba = hpcspec._is_command and "numba" not in sys.modules
-    return size >= _PLAIN_FROM_BYTES * (4 if starts_numba else 1)
+    if "numba" in sys.modules:
+        return size >= _PLAIN_FROM_BYTES
+    # A script will start numba anyway, but a command that has use for it has done so by now.
+    return size >= _PLAIN_FROM_BYTES * (32 if hpcspec._is_command else 4)
 
 
 def _read_text(

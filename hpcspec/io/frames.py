@@ -15,12 +15,11 @@ from hpcspec.io.cells import is_missing, plain_number
 from hpcspec.io.dataset import TEXT_OPTIONS, ReadOptions
 from hpcspec.io.delimited import read_columns
 from hpcspec.io.dialect import Dialect
-from hpcspec.io.pieces import side_by_side, stack
+from hpcspec.io.pieces import WithPiece, side_by_side, stack
 from hpcspec.io.source import Source
 from hpcspec.io.strings import factorise
-from hpcspec.io.table import refuse_totals, shared_dialect
-from hpcspec.parallel.errors import InputError, together
-from hpcspec.parallel.exchange import reduced
+from hpcspec.io.table import column_sums, refuse_totals, shared_dialect
+from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.rows import RowLayout
 
 
@@ -56,16 +55,6 @@ def _texts(comm: MPI.Intracomm, chunks: list[Any], decimal: str) -> Texts:
     return Texts([as_text(plain_number(cell, decimal) or cell) for cell in cells], codes)
 
 
-def _refuse_totals(dialect: Dialect, frame: Frame, layout: RowLayout) -> None:
-    if not (isinstance(frame.numbers, np.ndarray) and frame.numbers.shape[1]):
-        return
-    sums = reduced(layout.comm, np.nansum(frame.numbers, axis=0))
-    with together(layout.comm):
-        if layout.n_local and layout.stop == layout.n:
-            cells = [values[codes[-1]] for values, codes in frame.texts.values()]
-            refuse_totals(dialect, sums, frame.numbers[-1], cells, layout.n)
-
-
 def read_frame(
     comm: MPI.Intracomm, dialect: Dialect, numbers: Collection[int], skipped: Collection[int],
     advice: str,
@@ -81,6 +70,8 @@ def read_frame(
         columns.append(Column(place, kind, advice, may_be_empty=True))
 
     def pack(values: list[Any]) -> tuple[list[Any], np.ndarray]:
+        if isinstance(values, WithPiece):
+            return values[: len(worded)], values.piece
         parsed = values[len(worded) :]
         piece = side_by_side(parsed) if parsed else np.empty((len(values[0]), 0))
         return values[: len(worded)], piece
@@ -92,6 +83,10 @@ def read_frame(
         for i, place in enumerate(worded)
     }
     texts |= dict.fromkeys((names[i] for i in skipped), Texts([""], np.zeros(layout.n_local, int)))
-    frame = Frame(names, bool(dialect.names), stack(pieces), texts, str(dialect.body.path))
-    _refuse_totals(dialect, frame, layout)
-    return frame
+    rows = stack(pieces)
+
+    def last_row() -> tuple[np.ndarray, list[str]]:
+        return rows[-1], [values[codes[-1]] for values, codes in texts.values()]
+
+    refuse_totals(dialect, layout, column_sums(rows), last_row)
+    return Frame(names, bool(dialect.names), rows, texts, str(dialect.body.path))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -23,6 +24,7 @@ from hpcspec.parallel.rows import RowLayout
 from hpcspec.spelling import listed
 from hpcspec.store.hdf5 import CSR_PARTS
 from hpcspec.store.result import FORMAT
+from hpcspec.store.utf8 import from_utf8
 
 _DAMAGE = (AttributeError, LookupError, OverflowError, RuntimeError, TypeError, ValueError)
 
@@ -117,10 +119,18 @@ def csr_rows(group: Any, layout: RowLayout, width: int, where: str) -> sp.csr_ar
     return csr_from_parts(data, indices, indptr - first, width)
 
 
+def raw_offset(dataset: h5py.Dataset, path: Path) -> int | None:
+    """Where its values start, if they lie in `path` in one piece and as NumPy holds them."""
+    # An array that was never written has no place in the file.
+    offset = dataset.id.get_offset() if dataset.id.get_storage_size() else None
+    is_own = os.path.samefile(h5py.h5f.get_name(dataset.id), path)
+    return offset if is_own and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype) else None
+
+
 def dense_rows(dataset: h5py.Dataset, rows: slice) -> np.ndarray:
     is_text = h5py.check_string_dtype(dataset.dtype)
     with with_checked_heaps(dataset) if dataset.dtype.hasobject else nullcontext(dataset) as stored:
-        return stored.asstr("utf-8")[rows].astype(str) if is_text else stored[rows]
+        return from_utf8(stored[rows].astype("S")) if is_text else stored[rows]
 
 
 def saved_graph(comm: MPI.Comm, source: Source) -> list[str]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ import h5py
 
 _HEADER_BYTES = 16
 _index_and_size = struct.Struct("<H6xQ").unpack_from
+# Objects of up to 64 bytes, over which Python would step several times more slowly.
+_SHORT = (rb"[\x%02x-\x%02x]\0{7}.{%d}" % (size - 7, size, size) for size in range(8, 65, 8))
+_past_short_objects = re.compile(rb"(?s)(?:(?!\0\0).{8}(?:%b))*+" % b"|".join(_SHORT)).match
 
 
 class _HeapCheckingFile(io.FileIO):
@@ -30,7 +34,7 @@ class _HeapCheckingFile(io.FileIO):
 
 def _check_heap(heap: bytes) -> None:
     place, last = _HEADER_BYTES, len(heap) - _HEADER_BYTES
-    while place <= last:
+    while (place := _past_short_objects(heap, place).end()) <= last:  # type: ignore[union-attr]
         index, size = _index_and_size(heap, place)
         # The free space has the index 0, and its size includes its header.
         place += _HEADER_BYTES + (size + 7 & -8) if index else size

@@ -24,9 +24,12 @@ SOURCE_NAMES = re.compile(
 TARGET_NAMES = re.compile(
     r"(target|dst|dest|destination|to|end|(node|vertex|id)[ _]?[2b])([ _]?(node)?[ _]?(id)?)"
 )
+_PLAIN_NUMBERS = re.compile(r"(?:-?[0-9][0-9.]*+(?:e[-+]?[0-9]++)?\0)++")
 
 
 def _kind(cells: list[str]) -> str:
+    if _PLAIN_NUMBERS.fullmatch("\0".join([*cells, ""])):  # A match for each takes far longer.
+        return "number"
     present = [cell for cell in cells if not is_missing(cell)]
     if not present:
         return "empty"

@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from mpi4py import MPI
 
 from hpcspec.io.blocks import Block, Body, Head, bad_line, share_lines
 from hpcspec.io.cells import plain_number, shown
 from hpcspec.io.dataset import GRAPH_OPTIONS, Dataset, ReadOptions
+from hpcspec.io.decimals import append_digits, as_lines, borrowed, count_of, number_at
 from hpcspec.io.opening import open_bytes, reading
 from hpcspec.io.pieces import stack
 from hpcspec.io.source import Source
 from hpcspec.io.undirected import graph_from_edges
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import index_type, offsets_of
+from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.rows import RowLayout
 
 # The numbers of vertices and edges; flags for vertex sizes, vertex weights and edge weights;
 # and the number of weights of a vertex.
 _HEADER = re.compile(rb"\s*(\d{1,18})\s+(\d{1,18})(?:\s+([01]{1,3})(?:\s+(\d{1,4}))?)?\s*")
+_COMMENT, _POINT, _SPACE, _TAB, _RETURN, _LINE_FEED = b"%. \t\r\n"
+_ONE = np.uint64(1)
 _LINES_EXAMINED = 200
 _LONGEST_LINE = 1 << 26
 _IF_EDGES = "if it is an edge list, give graph=True and header=False"
@@ -90,40 +95,70 @@ def _read_header(path: Path) -> tuple[_Header, Body]:
     return header, head.body(number + 1)
 
 
+@kernel
+def _scan(text: np.ndarray, counts: np.ndarray, numbers: np.ndarray) -> int:
+    """Each line's number of words, or -1 for a comment; and their values, or NaN if not plain."""
+    at, filled, text = np.uint64(0), 0, borrowed(text)
+    for line in range(len(counts)):
+        start, is_comment = filled, False
+        while text[at] != _LINE_FEED:
+            is_comment |= filled == start and text[at] == _COMMENT
+            if is_comment or _is_space(text[at]):
+                at += _ONE
+                continue
+            first = at
+            at, digits = append_digits(text, first, np.uint64(0))
+            value = float(np.int64(digits))
+            if not (_is_space(text[at]) and np.int64(at - first) < 16):
+                at, value = number_at(text, first, _POINT)
+                while not _is_space(text[at]):
+                    at, value = at + _ONE, np.nan
+            numbers[np.uint64(filled)], filled = value, filled + 1
+            at += np.uint64(text[at] == _SPACE)
+        counts[line], at = -1 if is_comment else filled - start, at + _ONE
+    return filled
+
+
+@kernel
+def _is_space(letter: int) -> bool:
+    return (letter == _SPACE) | (letter >= _TAB) & (letter <= _RETURN)
+
+
 def _parse(header: _Header, body: Body, block: Block) -> list[np.ndarray]:
     """Each line's number of neighbours; then all neighbours from 0, and any weights."""
-    import pyarrow.compute as pc
+    text = as_lines(block.data)
+    counts, numbers = np.empty(count_of(text, _LINE_FEED), int), np.empty(len(text) // 2)
+    numbers = numbers[: _scan(text, counts, numbers)]
+    is_vertex, counts = counts >= 0, counts.clip(0)
+    starts = offsets_of(counts)
 
-    with reading(body.path):
-        text = pa.array([block.data.removesuffix(b"\n").decode()], pa.large_string())
-    lines = pc.ascii_trim_whitespace(pc.split_pattern(text, "\n").flatten())
-    is_vertex = ~pc.starts_with(lines, "%").to_numpy(zero_copy_only=False)
-    is_filled = is_vertex & (pc.binary_length(lines).to_numpy() > 0)
-    words = pc.ascii_split_whitespace(pc.filter(lines, is_filled))
-    counts = np.zeros(len(lines), int)
-    counts[is_filled] = pc.list_value_length(words).to_numpy()
-    words, starts = words.flatten(), offsets_of(counts)
+    @cache
+    def words() -> list[str]:
+        lines = compress(block.data.split(b"\n"), is_vertex)
+        with reading(body.path):
+            return [word.decode() for line in lines for word in line.split()]
 
     def refuse(is_bad: np.ndarray, problem: str) -> None:
         if is_bad.any():
             word = int(is_bad.argmax())
             line = int(np.searchsorted(starts, word, side="right")) - 1
-            raise bad_line(body, block, line, f"{shown(words[word].as_py())} {problem}")
+            raise bad_line(body, block, line, f"{shown(words()[word])} {problem}")
 
-    try:
-        numbers = words.cast(pa.float64()).to_numpy()
-    except pa.ArrowInvalid:
-        numbers = np.array([float(plain_number(word, ".") or "nan") for word in words.to_pylist()])
+    for word in np.flatnonzero(np.isnan(numbers)).tolist():
+        numbers[word] = float(plain_number(words()[word], ".") or "nan")
     refuse(~((numbers >= 0) & (numbers < np.inf)), "is not a number of 0 or more")
-    places = np.arange(len(numbers)) - np.repeat(starts[:-1] + header.leading, counts)
-    is_end = (places >= 0) & (places % header.stride == 0)
-    is_known = (numbers >= 1) & (numbers <= header.vertices) & (numbers == np.floor(numbers))
-    refuse(is_end & ~is_known, f"is not a vertex from 1 to {header.vertices:,}")
+    is_unknown = (numbers < 1) | (numbers > header.vertices) | (numbers != np.floor(numbers))
+    ends, weights = numbers, np.empty(0)
+    if header.leading or header.stride > 1:
+        places = np.arange(len(numbers)) - np.repeat(starts[:-1] + header.leading, counts)
+        is_end = (places >= 0) & (places & header.stride - 1 == 0)
+        ends, weights = numbers[is_end], numbers[(places >= 0) & ~is_end]
+        is_unknown &= is_end
+    refuse(is_unknown, f"is not a vertex from 1 to {header.vertices:,}")
     degrees, odd = np.divmod(np.maximum(counts - header.leading, 0), header.stride)
     if odd.any():
         raise bad_line(body, block, int(odd.argmax()), "its last neighbour has no weight")
-    ends = numbers[is_end].astype(index_type(header.vertices)) - 1
-    return [degrees[is_vertex], ends, numbers[(places >= 0) & ~is_end]]
+    return [degrees[is_vertex], ends.astype(index_type(header.vertices)) - 1, weights]
 
 
 def read_metis(comm: MPI.Intracomm, source: Source, options: ReadOptions) -> Dataset:

@@ -7,6 +7,7 @@ import tokenize
 import numpy as np
 from mpi4py import MPI
 
+from hpcspec.io.by_columns import RawColumns
 from hpcspec.io.source import Source, reading
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.memory import require_memory
@@ -51,6 +52,9 @@ def read_npy(comm: MPI.Intracomm, source: Source) -> np.ndarray:
             # Copying from the map would count the rows twice in this rank's memory.
             offset = array.offset + layout.start * array[:1].nbytes
             rows = np.fromfile(source.path, array.dtype, mine.size, offset=offset)
+        elif array.ndim == 2 and mine.size:
+            columns = RawColumns(source.path, array.offset, array.shape[::-1], array.dtype)
+            rows = columns.rows(layout.start, layout.stop)
         else:
             rows = np.array(mine, order="C")
     return rows.reshape(mine.shape)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
+import struct
 import tokenize
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,6 +17,7 @@ from mpi4py import MPI
 
 from hpcspec.io.cells import shown
 from hpcspec.io.npy import pickled
+from hpcspec.io.opening import read_into
 from hpcspec.io.source import Source, reading
 from hpcspec.linalg.assemble import assemble
 from hpcspec.parallel.errors import InputError, together
@@ -22,6 +26,8 @@ from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.planning import Size, announce
 from hpcspec.parallel.rows import RowLayout
 from hpcspec.spelling import listed
+from hpcspec.store.checksum import joined_crc32
+from hpcspec.store.zlibs import zlib
 
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Global rows, columns and values."""
@@ -30,13 +36,25 @@ _READ_BYTES = 1 << 18
 # Entries are held with their positions, and again once they have reached their rank.
 _SPARSE_COPIES = 4
 _DAMAGE = (zipfile.BadZipFile, tokenize.TokenError, LookupError, RuntimeError, SyntaxError)
+_LOCAL_HEADER = struct.Struct("<26xHH")
+"""It ends in the lengths of the name and of the extra field, which follow it."""
+
+
+def _stored_at(archive: Any, entry: zipfile.ZipInfo) -> int | None:
+    """Where its bytes start in the file, unless they are compressed."""
+    if entry.compress_type != zipfile.ZIP_STORED:
+        return None
+    header = os.pread(archive.fp.fileno(), _LOCAL_HEADER.size, entry.header_offset)
+    return entry.header_offset + len(header) + sum(_LOCAL_HEADER.unpack(header))
 
 
 class _Member:
     """One array of the archive, of which any run of rows or columns can be read."""
 
-    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
-        self._stream = archive.open(f"{name}.npy")
+    def __init__(self, archive: Any, name: str) -> None:
+        entry = archive.getinfo(f"{name}.npy")
+        self._stream, self._descriptor = archive.open(entry), archive.fp.fileno()
+        self._stored_at = _stored_at(archive, entry)
         formats = np.lib.format
         is_first = formats.read_magic(self._stream) == (1, 0)
         read_header = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
@@ -45,15 +63,18 @@ class _Member:
         if self.dtype.hasobject:
             raise pickled(f"{archive.filename}:{name}")
         size = math.prod(self.shape) * self.dtype.itemsize
-        if self._origin + size != archive.getinfo(f"{name}.npy").file_size:
+        if self._origin + size != entry.file_size:
             raise ValueError(f"{name} is not as long as its shape")
 
     def _fill(self, values: np.ndarray, first: int) -> None:
         place = self._origin + first * self.dtype.itemsize
+        raw = values.reshape(-1).view(np.uint8)
+        if self._stored_at is not None:
+            read_into(self._descriptor, raw.data, self._stored_at + place)
+            return
         # One long seek would hold much of what it decompresses on the way.
         for stop in [*range(self._stream.tell(), place, _READ_BYTES), place]:
             self._stream.seek(stop)
-        raw = values.reshape(-1).view(np.uint8)
         for part in np.split(raw, range(_READ_BYTES, len(raw), _READ_BYTES)):
             part[:] = np.frombuffer(self._stream.read(len(part)), np.uint8)
 
@@ -93,13 +114,35 @@ def _opened(comm: MPI.Comm, source: Source) -> Iterator[zipfile.ZipFile]:
                 yield archive
         except InputError:
             raise
-        except (*_DAMAGE, TypeError, ValueError) as error:
+        except (*_DAMAGE, struct.error, TypeError, ValueError) as error:
             raise InputError(f"{source.path} is not a whole npz file: {error}") from None
 
 
 def _share(comm: MPI.Intracomm, count: int) -> tuple[int, int]:
     layout = RowLayout.even(comm, count)
     return layout.start, layout.stop
+
+
+def _share_of_crc(comm: MPI.Intracomm, archive: Any, entry: zipfile.ZipInfo) -> tuple[int, int]:
+    """That of this rank's share of the bytes, and their number."""
+    (start, stop), origin = _share(comm, entry.file_size), _stored_at(archive, entry) or 0
+    crc, space = 0, np.empty(_READ_BYTES, np.uint8).data
+    for place in range(start, stop, _READ_BYTES):
+        read_into(archive.fp.fileno(), part := space[: stop - place], origin + place)
+        crc = zlib.crc32(part, crc)
+    return crc, stop - start
+
+
+def _verify(comm: MPI.Intracomm, source: Source, names: list[str]) -> None:
+    """zipfile checks only what one rank reads from its start, as it must if it is compressed."""
+    with _opened(comm, source) as archive:
+        entries = [archive.getinfo(f"{name}.npy") for name in names]
+        entries = [entry for entry in entries if entry.compress_type == zipfile.ZIP_STORED]
+        own = [_share_of_crc(comm, archive, entry) for entry in entries]
+    for entry, *parts in zip(entries, *comm.allgather(own), strict=True):
+        if joined_crc32(parts) != entry.CRC:
+            problem = f"{shown(entry.filename)} fails its checksum"
+            raise InputError(f"{source.path} is not a whole npz file: {problem}")
 
 
 def _compressed_parts(comm: MPI.Intracomm, archive: zipfile.ZipFile) -> Entries:
@@ -219,6 +262,7 @@ def _read_dense(comm: MPI.Intracomm, source: Source, names: list[str]) -> np.nda
         announce(Size.once_checked(member.shape[0], member.shape[1], member.dtype))
     size = math.prod(member.shape) * member.dtype.itemsize
     require_memory(comm, size / comm.size, f"reading {source}", "use more hosts")
+    _verify(comm, source, [name])
     with _opened(comm, source) as archive:
         rows = _Member(archive, name).rows(*_share(comm, member.shape[0]))
     return rows
@@ -229,5 +273,6 @@ def read_npz(comm: MPI.Intracomm, source: Source) -> np.ndarray | sp.csr_array:
     with _opened(comm, source) as archive:
         names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
     if source.name is None and {"format", "shape", "data"} <= set(names):
+        _verify(comm, source, names)
         return _read_sparse(comm, source)
     return _read_dense(comm, source, names)

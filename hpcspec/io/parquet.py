@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from mpi4py import MPI
 
+from hpcspec.io.arrow_views import as_numpy
 from hpcspec.io.blocks import Body
 from hpcspec.io.careful import Column, NotAnInteger
 from hpcspec.io.dataset import TEXT_OPTIONS, ReadOptions
 from hpcspec.io.dialect import Dialect, Shards
 from hpcspec.io.source import Source, reading
 from hpcspec.parallel.errors import InputError, together
+from hpcspec.parallel.exchange import offsets_of, swap_counts, transfer
 from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.rows import RowLayout, local_rows
 
@@ -144,6 +147,40 @@ def _batches(
                 row += len(batch)
 
 
+def _dealt_batches(
+    path: Path, fields: list[str], share: RowLayout, size: int
+) -> Iterator[tuple[Path, int, pa.RecordBatch]]:
+    """`_batches` for a file with too few row groups: each rank decodes some fields. Collective."""
+    comm, messages = share.comm, []
+    with together(comm), _opened(path) as file:
+        table = file.read(local_rows(fields, comm), use_threads=False)
+        if len(table) != share.n:
+            raise ValueError("it has fewer rows than it claims")
+    parts = [table[start:stop] for start, stop in pairwise(share.offsets.tolist())]
+    for rank, part in enumerate(parts):
+        messages.append(np.frombuffer(b"" if rank == comm.rank else _message(part), np.uint8))
+    arriving = swap_counts(comm, np.array(list(map(len, messages))))
+    received = [np.empty(count, np.uint8) for count in arriving]
+    transfer(comm, enumerate(messages), enumerate(received))
+    parts = [pa.ipc.open_stream(m).read_all() if len(m) else parts[comm.rank] for m in received]
+    columns = [column for part in parts for column in part.columns]
+    names = [name for part in parts for name in part.column_names]
+    batches = pa.Table.from_arrays(columns, names).to_batches(size)
+    starts = share.start + offsets_of(list(map(len, batches)))
+    return ((path, int(start), batch) for start, batch in zip(starts, batches, strict=False))
+
+
+def _message(table: pa.Table) -> pa.Buffer:
+    def write(sink: Any) -> Any:
+        with pa.ipc.new_stream(sink, table.schema) as stream:
+            stream.write_table(table)
+        return sink
+
+    message = pa.py_buffer(np.empty(write(pa.MockOutputStream()).size(), np.uint8))
+    write(pa.FixedSizeBufferWriter(message))
+    return message
+
+
 class _BadValue(Exception):
     """Its arguments are the row in the batch and the problem."""
 
@@ -154,7 +191,10 @@ def _first(is_bad: np.ndarray, problem: str) -> None:
 
 
 def _floats(values: pa.Array) -> np.ndarray:
-    return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    """Single precision stays, since the rows are widened as they are put together."""
+    if values.type not in (pa.float32(), pa.float64()):
+        values = values.cast(pa.float64(), safe=False)
+    return values.to_numpy(zero_copy_only=False) if values.null_count else as_numpy(values)
 
 
 def _table_of_lists(values: pa.Array, length: int) -> np.ndarray:
@@ -177,7 +217,8 @@ def _converted(values: Any, column: Column) -> Any:
 
 
 def _check(numbers: np.ndarray, column: Column, is_absent: np.ndarray) -> None:
-    if math.isfinite(numbers.sum()) and numbers.min(initial=column.minimum) >= column.minimum:
+    low, high = float(numbers.min(initial=0)), float(numbers.max(initial=0))
+    if math.isfinite(high - low) and low >= column.minimum:
         return
     if not column.may_be_empty:
         _first(np.isnan(numbers) & ~(is_absent & column.may_lack), _MISSING)
@@ -230,4 +271,9 @@ def parquet_blocks(
     require_memory(comm, 8.0 * share.n_local * len(columns), work, "use more hosts")
     fields = list(dict.fromkeys(shards.places[column.index][0] for column in columns))
     size = min(max(_BATCH_CELLS // len(columns), 1024), 1 << 16)
-    return (_typed(dialect, columns, *found) for found in _batches(shards, fields, share, size))
+    (path, groups), *others = shards.row_groups.items()
+    if not others and len(groups) < comm.size <= len(fields):
+        batches = _dealt_batches(path, fields, share, size)
+    else:
+        batches = _batches(shards, fields, share, size)
+    return (_typed(dialect, columns, *found) for found in batches)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from hpcspec.io.by_columns import empty_strips, fill_in_tiles
 from hpcspec.parallel.exchange import swap_rows
 from hpcspec.parallel.rows import RowLayout
 
@@ -59,9 +60,17 @@ def as_piece(values: np.ndarray, dtype: DTypeLike = np.float64) -> np.ndarray:
     return piece
 
 
-def side_by_side(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """The columns as one piece."""
-    return np.stack(columns, axis=1, out=empty_piece((len(columns[0]), len(columns)), np.float64))
+def side_by_side(columns: Sequence[np.ndarray], piece: np.ndarray | None = None) -> np.ndarray:
+    """The columns as one piece of float64, which is a new one unless it is given."""
+    n, width, dtype = len(columns[0]), len(columns), np.result_type(*{c.dtype for c in columns})
+
+    def tile(some: slice, rows: slice) -> np.ndarray:
+        strips = empty_strips(some.stop - some.start, rows.stop - rows.start, dtype)
+        for strip, column in zip(strips, columns[some], strict=True):
+            strip[:] = column[rows]
+        return strips
+
+    return fill_in_tiles(empty_piece((n, width), np.float64) if piece is None else piece, tile)
 
 
 def stack(pieces: list[np.ndarray]) -> np.ndarray:

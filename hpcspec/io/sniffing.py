@@ -69,6 +69,8 @@ def _choose_separator(lines: list[str]) -> str:
 def _choose_decimal(dialect: Dialect) -> str:
     columns = [dialect.cells(i) for i, kind in enumerate(dialect.kinds) if kind == "number"]
     numbers = [cell for column in columns for cell in column]
+    if dialect.separator != ";" and "," not in "".join(numbers):
+        return "."
     marked = [cell for cell in numbers if "," in cell or "." in cell]
     telling = [cell for cell in marked if not _THOUSANDS.fullmatch(cell)]
     if telling:

@@ -13,7 +13,7 @@ from hpcspec.io.arrays import same_width
 from hpcspec.io.arrow_views import as_arrow, as_numpy
 from hpcspec.io.cells import MISSING, shown
 from hpcspec.io.numbering import number_ids
-from hpcspec.parallel.exchange import Route
+from hpcspec.parallel.exchange import Route, reduced
 from hpcspec.parallel.rows import RowLayout
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -94,9 +94,18 @@ def as_labels(comm: MPI.Comm, texts: np.ndarray, decimal: str) -> np.ndarray:
     return np.where(missing, "", texts) if numbers is None else numbers
 
 
+def _are_in_one_case(comm: MPI.Comm, texts: np.ndarray) -> bool:
+    """Whether all ranks' texts are ASCII without stops, in just one case. Collective."""
+    letters = np.ascontiguousarray(texts).view(np.uint32)
+    is_odd = letters.max(initial=0) > 127 or (letters == ord(".")).any()
+    found = np.array([is_odd, *((letters - np.uint32(a) < 26).any() for a in b"aA")], np.uint8)
+    is_odd, has_lower, has_upper = reduced(comm, found, MPI.MAX)
+    return not (is_odd or has_lower and has_upper)
+
+
 def lookalikes(comm: MPI.Intracomm, texts: np.ndarray, what: str) -> list[str]:
     """A warning if two of all ranks' texts differ only in case or a final stop. Collective."""
-    if texts.dtype.kind != "U":
+    if texts.dtype.kind != "U" or _are_in_one_case(comm, texts):
         return []
     names = list(dict.fromkeys(texts.tolist()))
     folded = [unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,7 @@ from hpcspec.parallel.planning import Size, announce
 from hpcspec.parallel.rows import RowLayout
 
 _TOTALS = ("total", "totals", "grand total", "sum")
+_SUMMED_AT_ONCE = 1 << 15
 
 
 def shared_dialect(
@@ -53,30 +54,35 @@ def shared_dialect(
     return dialect
 
 
+def column_sums(rows: np.ndarray) -> np.ndarray:
+    """Without the missing values."""
+    sums = np.einsum("ij->j", rows)
+    if np.isnan(sums).any():
+        steps = np.array_split(rows, rows.size // _SUMMED_AT_ONCE + 1)
+        # Unlike a mask, these have no branches.
+        sums = sum(np.einsum("ij->j", np.fmax(step, 0) + np.fmin(step, 0)) for step in steps)
+    return sums
+
+
 def refuse_totals(
-    dialect: Dialect, sums: np.ndarray, last: np.ndarray, cells: list[str], n: int
-) -> None:
-    """Raise if the `last` of `n` rows, with these text `cells`, is the sum of the others."""
-    is_named = any(cell.lower().rstrip(":") in _TOTALS for cell in cells)
-    agree = np.isclose(sums, 2 * last, rtol=1e-3, atol=0)
-    # With no word to say so, it takes too many sums to be chance.
-    is_plain = agree.all() and n > 4 and (np.abs(sums) > 2).sum() >= 2
-    if (is_named and agree.any()) or is_plain:
-        raise InputError(f"{dialect.body.path}: the last row holds totals, not a sample; remove it")
+    dialect: Dialect, held: RowLayout, own_sums: np.ndarray,
+    last_row: Callable[[], tuple[np.ndarray, Iterable[Any]]],
+) -> None:  # fmt: skip
+    """Raise if the table's last row is the sum of the others. Collective.
 
-
-def _refuse_totals(dialect: Dialect, data: Dataset, layout: RowLayout, is_view: bool) -> None:
-    is_absent = np.isnan(data.rows[:, :1]) if is_view else np.False_
-    own = (
-        data.rows.sum(axis=0, where=~is_absent)
-        if is_absent.any()
-        else np.einsum("ij->j", data.rows)
-    )
-    sums = reduced(layout.comm, own)
-    with together(layout.comm):
-        if layout.n_local > 0 and layout.stop == layout.n:
-            last = [str(text[-1]) for text in (data.ids, *data.labels.values()) if text is not None]
-            refuse_totals(dialect, sums, data.rows[-1], last, layout.n)
+    `last_row` gives its numbers and its text cells, and is called on the rank that holds it.
+    """
+    sums = reduced(held.comm, own_sums)
+    with together(held.comm):
+        if held.n_local and held.stop == held.n:
+            last, cells = last_row()
+            is_named = any(str(cell).lower().rstrip(":") in _TOTALS for cell in cells)
+            agree = np.isclose(sums, 2 * last, rtol=1e-3, atol=0)
+            # With no word to say so, it takes too many sums to be chance.
+            is_plain = agree.all() and held.n > 4 and (np.abs(sums) > 2).sum() >= 2
+            if (is_named and agree.any()) or is_plain:
+                path = dialect.body.path
+                raise InputError(f"{path}: the last row holds totals, not a sample; remove it")
 
 
 def plan_table(
@@ -115,22 +121,30 @@ def read_table(comm: MPI.Intracomm, reading: Reading) -> Dataset:
         work = f"reading about {n:,} rows of {dialect.body.path}"
         require_memory(comm, 8 * n * len(columns) / comm.size, work, "use more hosts")
 
+    # Parquet gives each rank its share, in order, so that the rows can go straight to their places.
+    filled, width = 0, len(roles.features)
+    rows = np.empty((RowLayout.even(comm, n).n_local, width)) if dialect.shards else None
+
     def pack(values: list[Any]) -> tuple[list[Any], np.ndarray, np.ndarray]:
+        nonlocal filled
         forms = values[-1] if reading.is_view else np.empty(0, np.int8)
-        if isinstance(values, WithPiece):
+        if isinstance(values, WithPiece) and not forms.any():
             return values[: len(texts)], values.piece, forms
-        values = values[: len(texts) + len(roles.features)]
+        values, room = values[: len(texts) + width], None
         if forms.any():
-            filled = np.flatnonzero(forms == FILLED)
-            values = [column.take(filled) for column in values]
-        return values[: len(texts)], side_by_side(values[len(texts) :]), forms
+            kept = np.flatnonzero(forms == FILLED)
+            values = [column.take(kept) for column in values]
+        if rows is not None:
+            room, filled = rows[filled : filled + len(values[0])], filled + len(values[0])
+        return values[: len(texts)], side_by_side(values[len(texts) :], room), forms
 
     blocks = read_columns(comm, [dialect], columns, pack)
     strings, pieces, forms = map(list, zip(*blocks, strict=True))
     del blocks
     held = RowLayout.of(comm, sum(map(len, pieces)))
     even = RowLayout.even(comm, held.n)
-    data = Dataset(stack_and_move(pieces, held, even), warnings=dialect.warnings + roles.warnings)
+    whole = stack_and_move(pieces, held, even) if rows is None else rows
+    data = Dataset(whole, warnings=dialect.warnings + roles.warnings)
     data.columns = Columns(dialect.names, dialect.width, roles.features, roles.ids)
     if roles.ids is None and comm.allreduce(any(map(np.any, forms)), op=MPI.LOR):
         data.gaps = np.concatenate(forms)
@@ -146,5 +160,8 @@ def read_table(comm: MPI.Intracomm, reading: Reading) -> Dataset:
         filling.count(data.rows)
         filling.settle(comm, data)
         filling.fill(data.rows)
-    _refuse_totals(dialect, data, even, reading.is_view)
+    words = [text for text in (data.ids, *data.labels.values()) if text is not None]
+    refuse_totals(
+        dialect, even, column_sums(data.rows), lambda: (data.rows[-1], [t[-1] for t in words])
+    )
     return data

@@ -25,15 +25,21 @@ def graph_from_edges(
     options: ReadOptions,
 ) -> Dataset:
     """The symmetric rows, without a diagonal, of edges that any rank may hold. Collective."""
-    from hpcspec.io.merging import merged_edges  # Its kernels take a while to load.
+    from hpcspec.io.merging import merged_edges  # Their kernels take a while to load.
+    from hpcspec.io.mirrored import rows_if_mirrored
 
     comm, listed = layout.comm, layout.comm.allreduce(len(sources))
     needed = merging_bytes(listed / comm.size, 0 if weights is None else weights.itemsize)
     require_memory(comm, needed, f"making a graph of {listed:,} edges", "use more hosts")
     rule = options.symmetrise or "max"
-    rows, (loops, listed, arcs, edges) = merged_edges(
-        layout, sources, targets, weights, adds=rule == "sum"
-    )
+    if (rows := rows_if_mirrored(layout, sources, targets, weights)) is not None:
+        loops, arcs, edges = 0, listed, listed // 2
+        if rule == "sum":
+            rows.data *= 2
+    else:
+        rows, (loops, listed, arcs, edges) = merged_edges(
+            layout, sources, targets, weights, adds=rule == "sum"
+        )
     facts = {
         "edges": edges,
         "reciprocal_edges": arcs - edges,

@@ -1,6 +1,9 @@
-"""The Adler-32 checksum of an array's bytes, which ranks can compute in parts."""
+"""Checksums that ranks compute in parts: our own files' Adler-32, and the CRC-32 of zip files."""
 
 from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 from mpi4py import MPI
@@ -11,6 +14,7 @@ CHECKSUM = "adler32"
 """The name of the attribute that holds it."""
 
 _MODULUS = 65521
+_POLYNOMIAL, _ONE = 0xEDB88320, 1 << 31
 
 
 def checksum(array: np.ndarray, so_far: int = 1) -> int:
@@ -26,3 +30,28 @@ def checksum_of_rows(comm: MPI.Comm, rows: np.ndarray, so_far: int = 1) -> int:
         high = (high + (theirs >> 16) + length * (low - 1)) % _MODULUS
         low = (low + (theirs & 0xFFFF) - 1) % _MODULUS
     return high << 16 | low
+
+
+def _product(left: int, right: int) -> int:
+    """Of two polynomials, modulo that of CRC-32. Their constant terms are the highest bits."""
+    product = 0
+    for bit in range(32):
+        product ^= right if left & _ONE >> bit else 0
+        right = right >> 1 ^ (_POLYNOMIAL if right & 1 else 0)
+    return product
+
+
+@lru_cache
+def _shift(length: int) -> int:
+    """x to the power of the number of bits in `length` bytes."""
+    if length < 2:
+        return _ONE >> 8 * length
+    return _product(_product(_shift(length // 2), _shift(length // 2)), _shift(length % 2))
+
+
+def joined_crc32(parts: Iterable[tuple[int, int]]) -> int:
+    """That of consecutive runs of bytes, from each one's CRC-32 and length."""
+    whole = 0
+    for crc, length in parts:
+        whole = crc ^ (whole and _product(whole, _shift(length)))
+    return whole

@@ -132,7 +132,7 @@ def _attribute(node: Any, name: str, kind: int = h5py.h5t.INTEGER) -> Any:
         return None
     is_text = kind == h5py.h5t.STRING
     attribute.read(value := np.zeros(shape, attribute.dtype if is_text else np.int64))
-    return value[()].decode(errors="replace") if is_text and not shape else value[()]
+    return value.item().decode(errors="replace") if is_text and not shape else value[()]
 
 
 def _version(file: h5py.File, path: Path, form: Format) -> int:

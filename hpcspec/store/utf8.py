@@ -9,7 +9,7 @@ _LAST_ASCII = 127
 
 def _recoded(texts: np.ndarray, unit: type, new_unit: type, kind: str) -> np.ndarray | None:
     """The same letters in units of another size, if all are ASCII."""
-    letters = np.ascontiguousarray(texts).reshape(-1).view(unit)
+    letters: np.ndarray = np.ascontiguousarray(texts).reshape(-1).view(unit)
     if not letters.size or letters.max() > _LAST_ASCII:
         return None
     width = max(int(np.char.str_len(texts).max()), 1)

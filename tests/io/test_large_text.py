@@ -5,7 +5,8 @@ import pytest
 import scipy.sparse as sp
 
 from hpcspec import InputError, gather_rows, read
-from hpcspec.io import delimited, merging
+from hpcspec.io import ReadOptions, delimited, merging, mirrored
+from hpcspec.io.undirected import graph_from_edges
 from hpcspec.parallel.rows import RowLayout
 from tests.helpers import launch, lopsided
 
@@ -60,6 +61,68 @@ def test_odd_lines_give_what_the_other_parsers_give(saved, monkeypatch, graph):
         for line in (f"{cell},2,3", f"1,2,{cell}"):
             path = saved("a.csv", f"{head}{line}\n".encode(errors="surrogateescape"))
             assert outcome(path, 0) == outcome(path, 1 << 60), line
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_missing_views_are_plain(saved, only_plain, has_ids):
+    def table(name, lines):
+        lines = [f"{i}," * has_ids + line for i, line in enumerate(lines)]
+        return saved(name, "\n".join(["id," * has_ids + f"{name[0]}1,{name[0]}2", *lines]))
+
+    gappy = table("a.csv", ["1.5,2", ",", "NA,NaN", "3,4.5", "nan,", "-7,0"])
+    rows = gather_rows(read([gappy, table("b.csv", ["1.5,-2.5", "-1.5,2.5"] * 3)])[0])
+    wanted = np.full((6, 2), np.nan)
+    wanted[[0, 3, 5]] = [1.5, 2], [3, 4.5], [-7, 0]
+    assert rows.tobytes() == wanted.tobytes()
+
+
+@pytest.mark.filterwarnings("ignore::hpcspec.DataWarning")
+@pytest.mark.parametrize("fill", [None, "mean"])
+@pytest.mark.parametrize("n_views", [1, 2])
+@pytest.mark.parametrize(("separator", "start"), [(",", ""), (",", "s,"), (" ", "")])
+def test_gaps_give_what_the_other_parsers_give(saved, monkeypatch, fill, n_views, separator, start):
+    def outcome(paths, from_bytes):
+        monkeypatch.setattr(delimited, "_PLAIN_FROM_BYTES", from_bytes)
+        try:
+            return [rows.tobytes() for rows in read(paths, fill=fill)]
+        except InputError as error:
+            return str(error)
+
+    def table(name, line):
+        lines = ["a,b", *["1.5,2", "4,-5.5"] * 101, line, "7,8"]
+        return saved(name, "".join(f"{start}{x}\n".replace(",", separator) for x in lines))
+
+    other = table("b.csv", "1,1")
+    for line in (",", ",1", "1,", "na,NA", "nan,2", "nano,", "n,n", "-,", "-nan,", "", ",,", ",\r"):
+        paths = [table("a.csv", line), other][:n_views]
+        assert outcome(paths, 0) == outcome(paths, 1 << 60), line
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("rule", ["max", "sum"])
+@pytest.mark.parametrize("flaw", [None, "order", "weight", "zero", "loop", "repeat", "mirror"])
+def test_mirrored_rows_give_what_merging_gives(comm, monkeypatch, flaw, rule):
+    upper = sp.triu(sp.random(30, 30, 0.3, random_state=0), 1)
+    W = sp.csr_array(upper + upper.T).tocoo()
+    edges = np.c_[W.row, W.col, W.data]
+    pair = [0, np.flatnonzero((W.row == W.col[0]) & (W.col == W.row[0]))[0]]
+    if flaw in ("weight", "zero"):
+        edges[pair, 2] = (1, 2) if flaw == "weight" else 0
+    elif flaw in ("loop", "repeat"):
+        edges = np.r_[edges, edges[pair] if flaw == "repeat" else [[0, 0, 1], [0, 29, 1]]]
+    elif flaw == "mirror":
+        edges[0, 1] = np.setdiff1d(np.arange(1, 30), W.col[W.row == 0])[0]
+    falling = np.lexsort((-edges[:, 1], edges[:, 0] * (-1 if flaw == "order" else 1)))
+    i, j, weights = lopsided(edges[falling]).T
+    given = RowLayout.even(comm, 30), i.astype(int), j.astype(int), weights
+    assert (mirrored.rows_if_mirrored(*given) is None) == bool(flaw)
+    found = graph_from_edges(*given, ReadOptions(symmetrise=rule))
+    monkeypatch.setattr(mirrored, "rows_if_mirrored", lambda *_: None)
+    wanted = graph_from_edges(*given, ReadOptions(symmetrise=rule))
+    assert found.facts == wanted.facts
+    for part in ("data", "indices", "indptr"):
+        assert getattr(found.rows, part).tobytes() == getattr(wanted.rows, part).tobytes()
 
 
 @pytest.mark.mpi

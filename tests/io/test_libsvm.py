@@ -3,6 +3,7 @@ import lzma
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_svmlight_file
 
 from hpcspec import InputError, gather_rows, local_rows, read
 from hpcspec.io import ReadOptions, load_views, locate
@@ -47,6 +48,14 @@ def test_new_samples_get_the_fitted_columns(comm, saved):
 def test_a_bad_line_is_named(saved, small_blocks, line, message):
     with pytest.raises(InputError, match=message):
         read(f"{saved('a.txt', libsvm_text(X, Y) + line)}:label")
+
+
+def test_odd_lines_give_what_scikit_learn_gives(saved):
+    lines = "+1 1:2 |-1 2:1e-3\r|1|1 007:.5|1  2:3|1\t2:3|1 2:+3|1 2:nan|1 2:1e999|1 1:1 # 2:2||2:5"
+    for line in [*lines.split("|"), "1 2:9007199254740993", "1 3:0.12345678901234567890123"]:
+        path = saved("a.svm", f"1 0:1 9:2\n{line}\n")
+        wanted = load_svmlight_file(path, multilabel=True, zero_based=True)[0].toarray()
+        assert np.array_equal(gather_rows(read(path)).toarray(), wanted, equal_nan=True), line
 
 
 def test_times_of_day_are_no_pairs(comm, saved):

@@ -7,8 +7,7 @@ import scipy.io
 import scipy.sparse as sp
 
 from hpcspec import DataWarning, InputError, local_rows, read
-from hpcspec.io import ReadOptions, load_views, locate
-from hpcspec.io.matlab import v73
+from hpcspec.io import ReadOptions, by_columns, load_views, locate
 from tests.io.matlab_files import write_v5, write_v73
 
 pytestmark = [pytest.mark.mpi, pytest.mark.filterwarnings("error::hpcspec.DataWarning")]
@@ -39,7 +38,8 @@ def assert_views(found, wholes):
 
 @pytest.mark.parametrize("way", ["rows", "columns"])
 def test_a_cell_of_dense_sparse_and_square_views(mat, comm, way, monkeypatch):
-    monkeypatch.setattr(v73, "_TILE_ENTRIES", 6)
+    monkeypatch.setattr(by_columns, "_TILE_ENTRIES", 6)
+    monkeypatch.setattr(by_columns, "_STRIP_ENTRIES", 3)
     views = [DENSE, SPARSE, SQUARE]
     path = mat(X=[X.T if way == "columns" else X for X in views], Y=Y.astype(float))
     found = load_views(comm, [locate(comm, path)], ReadOptions(), {"y": locate(comm, f"{path}:Y")})

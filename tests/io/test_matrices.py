@@ -191,3 +191,20 @@ def test_what_cannot_apply_is_refused(saved):
         read(path.with_name("y.npy"))
     with pytest.raises(InputError, match="Excel files are not supported"):
         read(saved("x.xlsx", "PK"))
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("place", [5, 20_000, -1])
+@pytest.mark.parametrize("is_sparse", [False, True])
+def test_a_changed_value_in_an_npz_file_is_noticed_on_any_ranks(saved, place, is_sparse):
+    values = np.random.default_rng(0).random((5000, 7))
+
+    def write(path):
+        if is_sparse:
+            sp.save_npz(path, sp.csr_array(values), compressed=False)
+        else:
+            np.savez(path, X=values)
+        path.write_bytes(path.read_bytes().replace(values.flat[place].tobytes(), bytes(8)))
+
+    with pytest.raises(InputError, match="not a whole npz file"):
+        read(saved("a.npz", write))

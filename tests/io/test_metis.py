@@ -24,6 +24,12 @@ def test_comments_line_ends_and_several_vertex_weights(saved):
     assert (gather_rows(read(saved("g.mgraph", text))) != path(3)).nnz == 0
 
 
+@pytest.mark.parametrize("weight", ["+2", "1e-300", "9007199254740993", "0.1" + "3" * 30])
+def test_weights_are_rounded_as_python_rounds_them(saved, weight):
+    rows = read(saved("g.graph", f"2 1 1\n% é\n2.0 {weight}\n1 {weight}"))
+    assert gather_rows(rows).data.tolist() == [float(weight)] * 2
+
+
 @pytest.mark.mpi
 @pytest.mark.parametrize(
     ("text", "message"),

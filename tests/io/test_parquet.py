@@ -88,3 +88,16 @@ def test_a_row_of_nulls_is_a_missing_view(saved):
 def test_a_bad_value_is_named(saved, column, message):
     with pytest.raises(InputError, match=message):
         read(saved("t.parquet", writer({"u": X[:, 0], "v": column}, row_group_size=3)))
+
+
+@pytest.mark.mpi
+def test_ranks_share_the_columns_of_a_single_row_group(saved):
+    wide = np.random.default_rng(0).normal(size=(70_000, 5)).astype(np.float32)
+    names = pa.array(np.arange(len(wide)).astype(str))
+    columns = {"id": names, **{f"x{j}": x for j, x in enumerate(wide.T)}, "n": [3] * len(wide)}
+    rows, ids = read(saved("t.parquet", writer(columns)), return_ids=True)
+    assert rows.tobytes() == local_rows(np.c_[wide, np.full(len(wide), 3.0)]).tobytes()
+    assert np.array_equal(ids, local_rows(np.arange(len(wide))))
+    wide[60_000, 3] = np.inf
+    with pytest.raises(InputError, match="row 60001, column 'x3': the value is not finite"):
+        read(saved("t.parquet", writer(columns | {"x3": wide[:, 3]})))

@@ -1,4 +1,4 @@
-"""MATLAB files before version 7.3. A variable cannot be split, so the first rank deals it out."""
+"""MATLAB files before version 7.3. The first rank deals out what cannot be read in parts."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ import scipy.io
 import scipy.sparse as sp
 from mpi4py import MPI
 
+from hpcspec.io.by_columns import RawColumns
 from hpcspec.io.matlab.v5_elements import Element, check_element, list_elements
 from hpcspec.io.matlab.variables import MatlabFile, Variable
 from hpcspec.io.source import reading
@@ -21,11 +22,12 @@ from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import transfer
 from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.rows import RowLayout
+from hpcspec.store import zlibs
 
 T = TypeVar("T")
 _DAMAGE = (
     *(ArithmeticError, LookupError, MemoryError, RuntimeError, TypeError, ValueError),
-    *(UnboundLocalError, scipy.io.matlab.MatReadError, struct.error, zlib.error),
+    *(UnboundLocalError, scipy.io.matlab.MatReadError, struct.error, zlib.error, zlibs.zlib.error),
 )
 _KINDS = {"O": "cell", "V": "struct", "U": "char", "c": "complex"}
 
@@ -129,6 +131,12 @@ class Version5File(MatlabFile):
 
     def dense(self, variable: Variable, in_columns: bool) -> np.ndarray:
         comm, layout = self.comm, self._share(variable, in_columns)
+        if (element := self._elements.get(variable)) and element.values:
+            place, dtype = element.values
+            columns = RawColumns(self.path, element.start + place, variable.shape[::-1], dtype)
+            with together(comm), reading(self.path):
+                rows = (columns.columns if in_columns else columns.rows)(layout.start, layout.stop)
+            return rows
         whole = self._value(variable, lambda value: self._checked(variable, value))
         kind = comm.bcast(None if comm.rank else whole.dtype.newbyteorder("="))
         if comm.rank:

@@ -5,16 +5,20 @@ SciPy cannot list a file that holds an object, such as a table, and a damaged ta
 
 from __future__ import annotations
 
+import math
 import os
 import struct
-import zlib
 from typing import BinaryIO, NamedTuple
 
+import numpy as np
+
 from hpcspec.io.matlab.variables import Variable
+from hpcspec.store.zlibs import zlib
 
 _HEADER_BYTES = 128
 _MATRIX, _COMPRESSED = 14, 15
-_DATA_TYPES = frozenset([1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18])
+_NUMBERS = dict(zip((1, 2, 3, 4, 5, 6, 7, 9, 12, 13), "bBhHiIfdqQ", strict=True))
+_DATA_TYPES = frozenset([*_NUMBERS, 16, 17, 18])
 _KINDS = {1: "cell", 2: "struct", 4: "char", 5: "sparse"} | dict.fromkeys(range(6, 16), "dense")
 _OPAQUE, _COMPLEX_FLAG = 17, 1 << 11
 _BLOCK_BYTES = 1 << 18
@@ -28,6 +32,8 @@ class Element(NamedTuple):
     byte_order: str
     is_compressed: bool
     unpacked_bytes: int
+    values: tuple[int, np.dtype] | None
+    """Their place in it and their type, if it is a dense matrix that is not compressed."""
 
 
 def _tag(raw: bytes, order: str) -> tuple[int, int, int]:
@@ -40,8 +46,8 @@ def _padded(length: int) -> int:
     return length + -length % 8
 
 
-def _described(head: bytes, order: str) -> Variable:
-    """The variable whose element starts with `head`."""
+def _described(head: bytes, order: str) -> tuple[Variable, int]:
+    """The variable whose element starts with `head`, and where its contents start."""
     fields: list[bytes] = []
     place = 8
     while len(fields) < 3:  # The flags, the shape and the name.
@@ -50,10 +56,28 @@ def _described(head: bytes, order: str) -> Variable:
         place += _padded(start + length)
     flags = struct.unpack_from(f"{order}I", fields[0])[0]
     if flags & 0xFF == _OPAQUE:  # It has no shape.
-        return Variable((fields[1].decode("latin1"),), "object")
+        return Variable((fields[1].decode("latin1"),), "object"), place
     kind = "complex" if flags & _COMPLEX_FLAG else _KINDS.get(flags & 0xFF, "object")
     shape = struct.unpack(f"{order}{len(fields[1]) // 4}i", fields[1])
-    return Variable((fields[2].decode("latin1"),), kind, shape)
+    return Variable((fields[2].decode("latin1"),), kind, shape), place
+
+
+def _values(
+    head: bytes, order: str, place: int, shape: tuple[int, ...]
+) -> tuple[int, np.dtype] | None:
+    """The place and type of the numbers under the tag at `place`, if they fill the shape."""
+    kind, offset, length = _tag(head[place : place + 8].ljust(8, b"\0"), order)
+    if kind not in _NUMBERS or len(shape) != 2 or min(shape) < 1:
+        return None
+    dtype, is_inside = (
+        np.dtype(order + _NUMBERS[kind]),
+        place + offset + length <= 8 + _tag(head, order)[2],
+    )
+    return (
+        (place + offset, dtype)
+        if is_inside and length == math.prod(shape) * dtype.itemsize
+        else None
+    )
 
 
 def list_elements(stream: BinaryIO) -> dict[Variable, Element]:
@@ -72,9 +96,11 @@ def list_elements(stream: BinaryIO) -> dict[Variable, Element]:
         inner, _, unpacked = _tag(head, order)
         if inner != _MATRIX:
             raise ValueError(f"no variable starts at byte {start}")
-        variable = _described(head, order)
+        variable, place = _described(head, order)
+        is_raw = kind == _MATRIX and variable.kind == "dense"
+        values = _values(head, order, place, variable.shape) if is_raw else None
         if variable.steps[0]:  # The one without a name is the workspace of objects.
-            found[variable] = Element(start, stop, order, kind == _COMPRESSED, unpacked)
+            found[variable] = Element(start, stop, order, kind == _COMPRESSED, unpacked, values)
         start = stop
     return found
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 from mpi4py import MPI
 
-from hpcspec.io.hdf5 import csr_rows, opened
+from hpcspec.io.by_columns import RawColumns, fill_in_tiles
+from hpcspec.io.hdf5 import csr_rows, opened, raw_offset
 from hpcspec.io.matlab.variables import MatlabFile, Variable
 from hpcspec.linalg.assemble import assemble, entry_rows
 from hpcspec.parallel.memory import require_memory
@@ -19,7 +19,6 @@ from hpcspec.parallel.rows import RowLayout
 
 _NUMERIC = {"double", "single", "logical", ""}
 _NUMERIC |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
-_TILE_ENTRIES = 1 << 19
 # An entry with its position, as read, as sent and as received.
 _SPARSE_ENTRY_BYTES = 48
 
@@ -51,18 +50,12 @@ def _node(file: h5py.File, variable: Variable) -> Any:
     return node
 
 
-def _transposed_part(dataset: h5py.Dataset, start: int, stop: int) -> np.ndarray:
-    """dataset[:, start:stop].T, in tiles of whole chunks, so that none is unpacked twice."""
-    width = dataset.shape[0]
-    across, down = dataset.chunks or (1, 1)
-    down *= max(max(_TILE_ENTRIES // width, 4096) // down, 1)
-    across *= max(_TILE_ENTRIES // (down * across), 1)
-    rows = np.empty((stop - start, width), dataset.dtype.newbyteorder("="))
-    for border, left in product(range(start - start % down, stop, down), range(0, width, across)):
-        first, last = max(border, start), min(border + down, stop)
-        tile = dataset[left : left + across, first:last]
-        rows[first - start : last - start, left : left + across] = tile.T
-    return rows
+def _transposed_part(dataset: h5py.Dataset, path: Path, start: int, stop: int) -> np.ndarray:
+    """dataset[:, start:stop].T"""
+    if (offset := raw_offset(dataset, path)) is not None:
+        return RawColumns(path, offset, dataset.shape, dataset.dtype).rows(start, stop)
+    rows = np.empty((stop - start, len(dataset)), dataset.dtype.newbyteorder("="))
+    return fill_in_tiles(rows, lambda *runs: dataset[runs], start, dataset.chunks or (1, 1))
 
 
 def _text(codes: np.ndarray) -> str:
@@ -96,7 +89,7 @@ class Version73File(MatlabFile):
             elif in_columns:
                 rows = dataset[layout.start : layout.stop]
             else:
-                rows = _transposed_part(dataset, layout.start, layout.stop)
+                rows = _transposed_part(dataset, self.path, layout.start, layout.stop)
         return rows.astype(rows.dtype.newbyteorder("="), copy=False)
 
     def sparse(self, variable: Variable, in_columns: bool) -> sp.csr_array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from hpcspec.io.dataset import Dataset
-from hpcspec.io.hdf5 import csr_shape, find_node, opened
+from hpcspec.io.hdf5 import csr_shape, find_node, opened, raw_offset
 from hpcspec.io.npy import mapped
 from hpcspec.io.source import Source, reading
 from hpcspec.io.streams.rows import Extents, RawRows, Rows, SparseRows, row_bytes
@@ -64,10 +63,7 @@ def _of_dataset(scratch: Scratch, source: Source, dataset: h5py.Dataset) -> Rows
     if is_text:
         return scratch.copy(rows)
     _require_plain(dtype, source)
-    # An array that was never written has no place in the file.
-    offset = dataset.id.get_offset() if dataset.id.get_storage_size() else None
-    is_own = os.path.samefile(dataset.file.filename, source.path)
-    if offset is not None and is_own and dataset.id.get_type() == h5py.h5t.py_create(dtype):
+    if (offset := raw_offset(dataset, source.path)) is not None:
         with together(scratch.comm):
             descriptor = scratch.descriptor(source.path)
         return RawRows(source.path, descriptor, Extents.whole(offset), dataset.shape, dtype)

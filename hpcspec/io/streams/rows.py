@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from mpi4py import MPI
 
 from hpcspec.io.hdf5 import csr_rows
-from hpcspec.io.source import reading
+from hpcspec.io.opening import read_into, reading
 from hpcspec.io.strings import as_labels
 from hpcspec.multiview.online.stream import rows_of_runs
 from hpcspec.parallel.errors import InputError, together
@@ -98,12 +98,8 @@ class RawRows:
         """From runs with a place and a length. Returns the rest of `space`."""
         filled = 0
         for place, length in runs:
-            end = filled + length
-            while filled < end:
-                count = os.preadv(self.descriptor, [space[filled:end]], place)
-                if not count:
-                    raise EOFError("it ends before its last row")
-                filled, place = filled + count, place + count
+            read_into(self.descriptor, space[filled : filled + length], place)
+            filled += length
         return space[filled:]
 
     def read(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:

@@ -14,12 +14,11 @@ from hpcspec.io.columns import Columns
 from hpcspec.io.dataset import Dataset, Reading
 from hpcspec.io.delimited import read_columns
 from hpcspec.io.filling import Filling
-from hpcspec.io.pieces import WithPiece
+from hpcspec.io.pieces import WithPiece, side_by_side
 from hpcspec.io.streams.rows import Classes, Rows, as_text, stretch
 from hpcspec.io.streams.scratch import Scratch, Spool
 from hpcspec.io.strings import as_ids, factorise
-from hpcspec.io.table import plan_table, refuse_totals
-from hpcspec.parallel.errors import together
+from hpcspec.io.table import column_sums, plan_table, refuse_totals
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.rows import RowLayout
 from hpcspec.store.utf8 import to_utf8
@@ -90,7 +89,7 @@ class _Copier:
             for spool, cells in zip(self.texts, texts, strict=True):
                 spool.append(stored_cells(cells))
             self.features.append(features)
-            self.sums += np.nansum(features, axis=0)
+            self.sums += column_sums(features)
             if self.filling:
                 self.filling.count(features)
             self.n += len(features)
@@ -106,7 +105,7 @@ def open_table(scratch: Scratch, reading: Reading) -> Opened:
         forms = values[-1] if reading.is_view else np.empty(0, np.int8)
         if isinstance(values, WithPiece):
             return values[: len(texts)], values.piece, forms
-        features = np.stack(values[len(texts) : len(texts) + width], axis=1)
+        features = side_by_side(values[len(texts) : len(texts) + width])
         return values[: len(texts)], features, forms
 
     copier = _Copier(scratch, len(texts), width, EMPTY_CELLS if roles.ids is None else FILLED)
@@ -127,13 +126,14 @@ def open_table(scratch: Scratch, reading: Reading) -> Opened:
         empty, blank = np.minimum(reduced(comm, firsts, MPI.MIN), held.n).tolist()
         table.n_empty, table.first_empty = comm.allreduce(copier.n_empty), int(empty)
         table.has_blank_lines = blank < held.n
-    sums = reduced(comm, copier.sums)
     if filling := copier.filling:
         filling.settle(comm, about)
         table.rows = _FilledRows(table.rows, filling, table.rows.shape, table.rows.dtype)
-        sums += filling.added
-    with together(comm):
-        if held.n:
-            last, *cells = (stretch(a, held.n - 1, held.n) for a in (table.rows, *stored.values()))
-            refuse_totals(dialect, sums, last[0], [str(as_text(c)[0]) for c in cells], held.n)
+        copier.sums += filling.added * (comm.rank == 0)
+
+    def last_row() -> tuple[np.ndarray, list[str]]:
+        last, *cells = (stretch(a, held.n - 1, held.n) for a in (table.rows, *stored.values()))
+        return last[0], [as_text(cell)[0] for cell in cells]
+
+    refuse_totals(dialect, held, copier.sums, last_row)
     return table
