@@ -6,17 +6,39 @@ the same score. Rows whose truth is unlabelled (NaN, None or "") are left out.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from mpi4py import MPI
 
 from hpcspec.parallel.errors import InputError, raise_together, together
-from hpcspec.parallel.exchange import all_rows
+from hpcspec.parallel.exchange import all_rows, csr_from_parts
 from hpcspec.parallel.runtime import enter
 
 __all__ = ["accuracy", "nmi", "ari", "modularity", "normalised_cut"]
+
+_SHORT_RANGE = 1 << 10
+
+
+class _Table(NamedTuple):
+    """The filled cells of a contingency table, by rows. No class or cluster is empty."""
+
+    classes: np.ndarray
+    clusters: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, classes: np.ndarray, clusters: np.ndarray, counts: np.ndarray) -> _Table:
+        """From any numbers of the two, with cells that may repeat."""
+        rows, columns = (np.cumsum(np.bincount(part) > 0)[part] - 1 for part in (classes, clusters))
+        width = columns.max() + 1
+        cells, which = np.unique(rows * width + columns, return_inverse=True)
+        return cls(cells // width, cells % width, np.bincount(which, counts).astype(np.int64))
+
+    @property
+    def margins(self) -> list[np.ndarray]:
+        return [np.bincount(part, self.counts).astype(np.int64) for part in self[:2]]
 
 
 def _as_vector(values: Any, name: str) -> np.ndarray:
@@ -35,24 +57,32 @@ def _key(value: Any) -> Any:
         return None
 
 
-def _encode(comm: MPI.Comm, labels: np.ndarray) -> np.ndarray:
-    """Codes on which all ranks agree; 0 is unlabelled."""
+def _listed(labels: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    """Values that include this rank's labels, and each row's place among them."""
     if labels.dtype.hasobject:
         seen: dict[Any, int] = {}
-        codes = np.array([seen.setdefault(_key(label), len(seen)) for label in labels], np.intp)
-        distinct = list(seen)
-    else:
-        values, codes = np.unique(labels, return_inverse=True)
-        distinct = [_key(value) for value in values.tolist()]
+        places = np.array([seen.setdefault(_key(label), len(seen)) for label in labels], np.intp)
+        return list(seen), places
+    if np.can_cast(labels.dtype, np.intp):  # Small integers need no sorting.
+        low, high = int(labels.min(initial=0)), int(labels.max(initial=0))
+        if high - low < _SHORT_RANGE:
+            places = labels.astype(np.intp, copy=False)
+            return list(range(low, high + 1)), places - low if low else places
+    values, places = np.unique(labels, return_inverse=True)
+    return [_key(value) for value in values.tolist()], places
+
+
+def _codes(comm: MPI.Comm, values: list[Any]) -> np.ndarray:
+    """Numbers for this rank's `values` on which all ranks agree; 0 is unlabelled."""
     numbers: dict[Any, int] = {None: 0}
-    for theirs in comm.allgather(distinct):
+    for theirs in comm.allgather(values):
         for value in theirs:
             numbers.setdefault(value, len(numbers))
-    return np.array([numbers[value] for value in distinct], np.int64)[codes]
+    return np.array([numbers[value] for value in values], np.int64)
 
 
-def _contingency(truth: Any, labels: Any, comm: MPI.Intracomm | None) -> sp.coo_array:
-    """How many rows each class shares with each cluster, without empty classes or clusters."""
+def _contingency(truth: Any, labels: Any, comm: MPI.Intracomm | None) -> _Table:
+    """How many rows each class shares with each cluster."""
     comm = enter(comm)
     with together(comm):
         truth, labels = _as_vector(truth, "truth"), _as_vector(labels, "labels")
@@ -61,16 +91,20 @@ def _contingency(truth: Any, labels: Any, comm: MPI.Intracomm | None) -> sp.coo_
                 f"rank {comm.rank} has {len(truth)} rows of truth but {len(labels)} labels; "
                 "each rank must pass both for the same rows"
             )
-    classes, clusters = _encode(comm, truth), _encode(comm, labels)
-    width = comm.allreduce(int(clusters.max(initial=0)), op=MPI.MAX) + 1
-    cells, counts = np.unique((classes * width + clusters)[classes > 0], return_counts=True)
-    cells, counts = all_rows(comm, cells), all_rows(comm, counts)
-    if not len(cells):
+    (classes, rows), (clusters, columns) = _listed(truth), _listed(labels)
+    cells = rows * len(clusters)
+    cells += columns
+    if len(classes) * len(clusters) <= max(len(cells), _SHORT_RANGE):
+        counts = np.bincount(cells)
+        cells, counts = np.flatnonzero(counts), counts[counts > 0]
+    else:
+        cells, counts = np.unique(cells, return_counts=True)
+    rows, columns = np.divmod(cells, max(len(clusters), 1))
+    own = np.column_stack([_codes(comm, classes)[rows], _codes(comm, clusters)[columns], counts])
+    filled = all_rows(comm, own[own[:, 0] > 0])
+    if not len(filled):
         raise InputError("truth has no labelled rows, so there is nothing to score")
-    rows, columns = (np.unique(part, return_inverse=True)[1] for part in np.divmod(cells, width))
-    table = sp.coo_array((counts, (rows, columns)))
-    table.sum_duplicates()
-    return table
+    return _Table.of(*filled.T)
 
 
 def accuracy(truth: Any, labels: Any, comm: MPI.Intracomm | None = None) -> float:
@@ -78,15 +112,17 @@ def accuracy(truth: Any, labels: Any, comm: MPI.Intracomm | None = None) -> floa
     return _accuracy(_contingency(truth, labels, comm))
 
 
-def _accuracy(counts: sp.coo_array) -> float:
-    table = counts.tocsr()
+def _accuracy(table: _Table) -> float:
     # The matching must place every class, so each gets a spare cluster of its own, and every
     # weight is raised by one to make the spare an edge.
-    n_classes = table.shape[0]
-    raised = table + (table > 0)
-    weights = sp.hstack([raised, sp.eye_array(n_classes)], format="csr")
-    rows, columns = sp.csgraph.min_weight_full_bipartite_matching(weights, maximize=True)
-    return float((weights[rows, columns].sum() - n_classes) / table.sum())
+    ends, width = np.cumsum(np.bincount(table.classes)), table.clusters.max() + 1
+    spares = np.arange(len(ends))
+    weights = csr_from_parts(
+        np.insert(table.counts + 1.0, ends, 1), np.insert(table.clusters, ends, width + spares),
+        np.append(0, ends + spares + 1), width + len(ends),
+    )  # fmt: skip
+    partners = sp.csgraph.min_weight_full_bipartite_matching(weights, maximize=True)[1]
+    return float(table.counts[partners[table.classes] == table.clusters].sum() / table.counts.sum())
 
 
 def _entropy(counts: np.ndarray) -> float:
@@ -99,11 +135,11 @@ def nmi(truth: Any, labels: Any, comm: MPI.Intracomm | None = None) -> float:
     return _nmi(_contingency(truth, labels, comm))
 
 
-def _nmi(table: sp.coo_array) -> float:
-    separate = _entropy(table.sum(axis=0)) + _entropy(table.sum(axis=1))
+def _nmi(table: _Table) -> float:
+    separate = sum(map(_entropy, table.margins))
     if separate == 0:
         return 1.0
-    return min(max(2 * (separate - _entropy(table.data)) / separate, 0.0), 1.0)
+    return min(max(2 * (separate - _entropy(table.counts)) / separate, 0.0), 1.0)
 
 
 def _pairs(counts: np.ndarray) -> int:
@@ -115,16 +151,17 @@ def ari(truth: Any, labels: Any, comm: MPI.Intracomm | None = None) -> float:
     return _ari(_contingency(truth, labels, comm))
 
 
-def _ari(table: sp.coo_array) -> float:
-    in_class, in_cluster = _pairs(table.sum(axis=1)), _pairs(table.sum(axis=0))
-    in_both, total = _pairs(table.data), _pairs(table.data.sum(keepdims=True))
+def _ari(table: _Table) -> float:
+    in_class, in_cluster = map(_pairs, table.margins)
+    in_both, total = _pairs(table.counts), _pairs(table.counts.sum(keepdims=True))
     attainable = total * (in_class + in_cluster) - 2 * in_class * in_cluster
     return 2 * (total * in_both - in_class * in_cluster) / attainable if attainable else 1.0
 
 
 def scores_of_counts(counts: np.ndarray) -> dict[str, float]:
     """All three scores, from the number of rows in each class and cluster. Not collective."""
-    table = sp.coo_array(counts[counts.any(axis=1)][:, counts.any(axis=0)])
+    classes, clusters = np.nonzero(counts)
+    table = _Table.of(classes, clusters, counts[classes, clusters])
     return {"accuracy": _accuracy(table), "nmi": _nmi(table), "ari": _ari(table)}
 
 
@@ -145,7 +182,8 @@ def _on_graph(
     if len(set(comm.allgather((resolution, symmetrise)))) > 1:
         raise InputError("every rank must pass the same resolution and symmetrise")
     rows, layout = check_rows(comm, W_rows, name="W", is_graph=True)
-    clusters, problem = _encode(comm, labels), None
+    values, places = _listed(labels)
+    clusters, problem = _codes(comm, values)[places], None
     if len(labels) != layout.n_local:
         problem = (
             f"rank {comm.rank} has {layout.n_local} rows of W but {len(labels)} labels; "
