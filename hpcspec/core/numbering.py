@@ -15,11 +15,16 @@ def names_and_sizes(
 ) -> tuple[np.ndarray, list[int]]:
     """Each label's number by first occurrence, and the sizes in that order. Collective.
 
-    Empty clusters get the last numbers, no size, and one warning however often a fit renumbers.
+    Empty clusters get the last numbers, no size, and a warning.
     """
     names = names_by_first_row(layout.comm, labels, layout.start, k)
     sizes = np.trim_zeros(reduced(layout.comm, np.bincount(names[labels], minlength=k)))
-    message = f"found {len(sizes)} clusters, not {k}: too few samples differ"
-    if len(sizes) < k and message not in report.facts["warnings"]:
-        report.warn(message)
+    warn_if_fewer(len(sizes), k, report)
     return names, sizes.tolist()
+
+
+def warn_if_fewer(found: int, k: int, report: Report) -> None:
+    """Once, however often a fit renumbers its clusters."""
+    message = f"found {found} clusters, not {k}: too few samples differ"
+    if found < k and message not in report.facts["warnings"]:
+        report.warn(message)

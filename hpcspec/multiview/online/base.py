@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from mpi4py import MPI
 
+from hpcspec.core.numbering import warn_if_fewer
 from hpcspec.core.scikit_learn import TransformerMixin
 from hpcspec.linalg.kmeans import names_by_first_row
 from hpcspec.multiview.missing import (
@@ -209,8 +210,7 @@ class OnlineEstimator(TransformerMixin, Learning):
         counts, found = reduced(comm, counts), names.max() + 1
         names[names < 0] = np.arange(found, k)
         self.column_clusters_, self._absences_ = names, counts[k:]
-        if found < k:
-            report.warn(f"found {found} clusters, not {k}: too few samples differ")
+        warn_if_fewer(found, k, report)
         report.facts["clusters"] = {"sizes": counts[:found].tolist()}
         absence_facts(counts[k:], source.n, report.facts)
 

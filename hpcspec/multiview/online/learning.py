@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from hpcspec.core.options import check_choice, check_count
-from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.multiview.base import MultiViewEstimator
 from hpcspec.multiview.factorisation import stored_values
 from hpcspec.multiview.online import scaling
@@ -120,8 +119,7 @@ class Learning(MultiViewEstimator):
                 raise InputError(
                     f"the largest entry of views[{v}] is {largest:.3g}, too far from 1; scale it"
                 )
-        centres = on_first_rank(reader.comm, first_centres, sample, k, seed, is_random)
-        learner.start(centres, is_random)
+        learner.start(first_centres(reader.comm, sample, k, seed, is_random), is_random)
 
     def _suit_sizes(self, n: int) -> None:
         """Choose the chunk size and the precision for `n` samples in all."""

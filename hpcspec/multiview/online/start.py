@@ -9,12 +9,13 @@ import scipy.linalg as la
 from mpi4py import MPI
 
 from hpcspec.linalg.kmeans import best_start
+from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.linalg.tall import unit_rows
 from hpcspec.multiview.online.centres import move_centres, nearest, totals
 from hpcspec.multiview.online.chunks import Chunk
 from hpcspec.parallel.exchange import offsets_of
 from hpcspec.parallel.random import substream, uniform
-from hpcspec.parallel.rows import Matrix
+from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.parallel.threads import one_thread
 from hpcspec.reduce.features import dense
 
@@ -62,14 +63,19 @@ def _completed(Z: np.ndarray, known: np.ndarray, rank: int) -> np.ndarray:
     return Z
 
 
-def _clusters(sample: Chunk, k: int, seed: int) -> np.ndarray:
+def _clusters(comm: MPI.Intracomm, sample: Chunk, k: int, seed: int) -> np.ndarray:
+    """The ranks share out the starts of k-means. Collective."""
     present, n = sample.present, len(sample.present)
-    parts = [_leading(X, has, k, seed) for X, has in zip(sample.views, present.T, strict=True)]
+    pairs = zip(sample.views, present.T, strict=True)
+    parts = on_first_rank(
+        comm, lambda: [_leading(X, has, k, seed).astype(np.float32) for X, has in pairs]
+    )
     widths = [Z.shape[1] for Z in parts]
     if not sum(widths):
         return np.zeros(n, int)
     columns, known = column_slices(widths), np.repeat(present, widths, axis=1)
     joined, reduced = np.hstack(parts), Chunk(list(parts), present)
+    squares = np.square(joined).sum(dtype=np.float64)
 
     def settled(centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return nearest(reduced, [centres[:, part] for part in columns])
@@ -81,11 +87,13 @@ def _clusters(sample: Chunk, k: int, seed: int) -> np.ndarray:
             earlier, (labels, closeness) = labels, settled(centres)
             if np.array_equal(labels, earlier):
                 break
-        return float(np.square(joined).sum() - 2 * closeness.max(axis=0).sum()), centres
+        return float(squares - 2 * closeness.max(axis=0).sum(dtype=np.float64)), centres
 
     def best_of(ids: np.ndarray) -> np.ndarray:
-        rows = _completed(joined[ids], known[ids], k)
-        return best_start(MPI.COMM_SELF, rows, ids, np.ones(len(ids)), k, seed, _STARTS, judge)
+        rows = on_first_rank(comm, _completed, joined[ids], known[ids], k)
+        layout = RowLayout.even(comm, len(ids))
+        rows, ids = rows[layout.start : layout.stop], ids[layout.start : layout.stop]
+        return best_start(comm, rows, ids, np.ones(len(ids)), k, seed, _STARTS, judge)
 
     best, tying = best_of(np.arange(n)), np.flatnonzero(present.sum(axis=1) > 1)
     if k <= len(tying) < _FEW_TIES * n:  # The others would settle each view's clusters apart.
@@ -93,17 +101,19 @@ def _clusters(sample: Chunk, k: int, seed: int) -> np.ndarray:
     return settled(best)[0]
 
 
-def first_centres(sample: Chunk, k: int, seed: int, is_random: bool) -> np.ndarray:
-    """A row for each cluster of the scaled sample, with the views' columns side by side."""
+def first_centres(
+    comm: MPI.Intracomm, sample: Chunk, k: int, seed: int, is_random: bool
+) -> np.ndarray:
+    """A row for each cluster of the scaled sample, with the views side by side. Collective."""
     seed, n = substream(seed, "start"), len(sample.present)
     with one_thread():
         if is_random:
             labels = (k * uniform(seed, np.arange(n), 1)[:, 0]).astype(int)
         else:
-            labels = _clusters(sample, k, seed)
+            labels = _clusters(comm, sample, k, seed)
         sums, columns = totals(sample, labels, k), column_slices([X.shape[1] for X in sample.views])
     centres = np.zeros((k, columns[-1].stop))
     # A cluster with no sample in a view keeps that view's mean.
     move_centres(centres, columns, np.tile(sums.sum(axis=0), (k, 1)))
     move_centres(centres, columns, sums)
-    return centres
+    return comm.bcast(centres)
