@@ -64,6 +64,7 @@ words = sp.random(3000, 400, 0.04, "csr", np.float64, rng)
 for dtype in (np.float32, np.float64):
     views = [rng.random((3000, 8), dtype), words.astype(dtype), words.toarray().astype(dtype)]
     hpcspec.MultiViewClustering(3, n_landmarks=2500).fit(views)
+    hpcspec.MultiViewClustering(3).fit(views, mask=np.arange(9000).reshape(-1, 3) % 7 > 0)
     hpcspec.AMGL(3).fit([views[0], views[0][:, :5] ** 2])
     for n in (100, 12_000):
         hpcspec.LRGO(3).fit([rng.random((n, 4), dtype)] * 2)

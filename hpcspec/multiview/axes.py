@@ -8,15 +8,15 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import scipy.linalg as la
 from mpi4py import MPI
-from scipy.linalg.blas import dsyrk
+from scipy.linalg.blas import dger, dsyrk
 
 from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.linalg.sparse_products import times, transposed_times
 from hpcspec.linalg.tall import fix_signs
+from hpcspec.multiview.bases import factored
 from hpcspec.multiview.scaled_chunks import scaled_chunks, width_of
-from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.exchange import all_rows, reduced
 from hpcspec.parallel.random import signs, substream, uniform
 from hpcspec.parallel.rows import Matrix, RowLayout
 from hpcspec.parallel.threads import one_thread
@@ -38,14 +38,17 @@ Axes = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class _Covariance:
-    """That of the scaled rows `picks`. Collective."""
+    """That of the scaled rows `picks`, with its own rows split as in `layout`. Collective."""
 
     def __init__(
         self, comm: MPI.Intracomm, X: Matrix, picks: np.ndarray, fitted: dict[str, Any]
     ) -> None:
         self.comm, self.width = comm, width_of(fitted)
         self.n = self.comm.allreduce(len(picks))
+        self.layout = RowLayout.even(comm, self.width)
         self._chunks = lambda: (chunk for _, chunk in scaled_chunks(X, picks, fitted))
+        if "columns" in fitted:  # Sparse rows are small enough to keep.
+            self._chunks = list(self._chunks()).__iter__
         is_formed = "shift" in fitted and self.width <= min(_FORMED_WIDTH, 4 * self.n)
         sums, lower = np.zeros(self.width), np.zeros((self.width * is_formed,) * 2)
         for chunk in self._chunks():
@@ -57,41 +60,47 @@ class _Covariance:
             lower = reduced(self.comm, lower)
             self._matrix = lower + np.tril(lower, -1).T
 
-    def times(self, B: np.ndarray) -> np.ndarray:
+    def times(self, own: np.ndarray) -> np.ndarray:
+        """From this rank's rows of a block to those of its product."""
+        B, mine = all_rows(self.comm, own), slice(self.layout.start, self.layout.stop)
         if self._matrix is not None:
-            product = self._matrix @ B
+            product = self._matrix[mine] @ B
         else:
-            product = np.zeros(B.shape)
-            for chunk in self._chunks():
-                product += transposed_times(chunk, times(chunk, B))
-            product = reduced(self.comm, product)
-        return product / self.n - np.outer(self.mean, self.mean @ B)
+            terms = (transposed_times(chunk, times(chunk, B)) for chunk in self._chunks())
+            product = next(terms, np.zeros(B.shape))
+            for term in terms:
+                product += term
+            product = self.layout.summed(product)
+        product /= self.n
+        if len(product):
+            dger(-1.0, self.mean @ B, self.mean[mine], a=product.T, overwrite_a=True)
+        return product
 
 
-def _next_basis(B: np.ndarray, product: np.ndarray) -> np.ndarray:
+def _next_basis(comm: MPI.Intracomm, B: np.ndarray, product: np.ndarray) -> np.ndarray:
     """Centring the unwanted values on 0 doubles the rate at which a weak axis stands out."""
-    shift = np.linalg.eigvalsh(B.T @ product)[0] / 2
-    return la.qr(product - shift * B, mode="economic", check_finite=False)[0]
-
-
-def _ritz_pairs(B: np.ndarray, product: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    values, rotation = np.linalg.eigh(B.T @ product)
-    axes = B @ rotation[:, : -count - 1 : -1]
-    fix_signs(MPI.COMM_SELF, axes, np.arange(len(axes)))
-    return values[: -count - 1 : -1], axes
+    B *= on_first_rank(comm, np.linalg.eigvalsh, reduced(comm, B.T @ product))[0] / 2
+    product -= B
+    basis, change, _ = factored(comm, product)
+    return np.matmul(basis, change, out=B)
 
 
 def _leading_axes(covariance: _Covariance, count: int, seed: int) -> Axes:
-    comm, width, block = covariance.comm, covariance.width, count + _SPARE_AXES
-    if width <= 2 * block:
-        B = np.eye(width)
+    comm, layout, block = covariance.comm, covariance.layout, count + _SPARE_AXES
+    if layout.n <= 2 * block:
+        B = np.eye(layout.n_local, layout.n, layout.start)
     else:
-        B = signs(substream(seed, "start"), np.arange(width), block) / width**0.5
+        B = signs(substream(seed, "start"), layout.indices(), block) / layout.n**0.5
         for _ in range(_POWER_STEPS):
-            B = on_first_rank(comm, _next_basis, B, covariance.times(B))
-    variances, axes = on_first_rank(comm, _ritz_pairs, B, covariance.times(B), count)
+            B = _next_basis(comm, B, covariance.times(B))
+    small = reduced(comm, B.T @ covariance.times(B))
+    variances, rotation = (
+        a[..., : -count - 1 : -1] for a in on_first_rank(comm, np.linalg.eigh, small)
+    )
     is_real = variances > _ROUNDING * (variances[0] + covariance.mean @ covariance.mean)
-    return covariance.mean, variances[is_real], axes[:, is_real]
+    axes = B @ np.ascontiguousarray(rotation)
+    fix_signs(comm, axes, layout.indices())
+    return covariance.mean, variances[is_real], all_rows(comm, axes)[:, : is_real.sum()]
 
 
 def _sampled_axes(

@@ -1,7 +1,7 @@
 """Coordinates for the views that a sample lacks, from its neighbours in those that it has.
 
 The neighbours are sought among donors: a bounded sample that every rank holds. So a sample's result
-depends on no other, and nothing here but `choose_donors` is collective.
+depends on no other, and `Completion` does not communicate.
 """
 
 from __future__ import annotations
@@ -14,10 +14,11 @@ from mpi4py import MPI
 from scipy.sparse.csgraph import connected_components
 
 from hpcspec.graph.neighbors import NeighbourIndex, find_neighbours
+from hpcspec.linalg.sparse_products import times
 from hpcspec.linalg.tall import row_chunks, unit_rows
 from hpcspec.multiview.joint_graph import broad_count, place_weights
 from hpcspec.parallel.errors import InputError
-from hpcspec.parallel.exchange import csr_from_parts, reduced
+from hpcspec.parallel.exchange import all_rows, csr_from_parts, reduced
 from hpcspec.parallel.random import RowSample, substream
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import RowLayout
@@ -31,6 +32,8 @@ _SHARED_PER_CLUSTER = 3
 # What a donor's own filled-in view counts beside a real one.
 _SECOND_HAND = 0.2
 _CHUNK_ENTRIES = 1 << 22
+# A mean needs near rows and not the very nearest, and from here on those are found sooner.
+_MANY_DONORS = 5000
 
 
 def near_count(n: int, k: int) -> int:
@@ -38,13 +41,17 @@ def near_count(n: int, k: int) -> int:
     return max(broad_count(n, k) // 2, _FEWEST_NEAR)
 
 
-def nearest_among(Z: np.ndarray, count: int, seed: int) -> tuple[np.ndarray, dict[str, Any]]:
-    """Up to `count` nearest others of each row, in the rows' order, and the search's facts."""
+def nearest_among(
+    comm: MPI.Intracomm, Z: np.ndarray, count: int, seed: int, search: str = "auto"
+) -> tuple[np.ndarray, float]:
+    """Up to `count` nearest others of the rows that all ranks hold, and the reach. Collective."""
+    layout = RowLayout.even(comm, len(Z))
     found = find_neighbours(
-        Z, RowLayout.even(MPI.COMM_SELF, len(Z)), min(count, len(Z) - 1), metric="euclidean",
-        search="auto", recall=None, seed=seed,
+        Z[layout.start : layout.stop], layout, min(count, len(Z) - 1), metric="euclidean",
+        search=search, recall=None, seed=seed,
     )  # fmt: skip
-    return found.ids[found.positions][np.argsort(found.ids)], found.facts
+    ids = all_rows(comm, found.ids)
+    return ids[all_rows(comm, found.positions)][np.argsort(ids)], found.facts.get("reach", 1.0)
 
 
 def donors_from(parts: Parts, present: np.ndarray, k: int, seed: int) -> dict[str, Any]:
@@ -91,64 +98,98 @@ def check_loaded_donors(donors: dict[str, Any], widths: list[int]) -> None:
         raise ValueError("the donors do not fit the views")
     if [count in range(1, 100) for count in _neighbour_counts(donors)] != [True] * len(widths):
         raise ValueError("the donors' numbers of neighbours are out of range")
+    if [0 <= reach < 2 for reach in donors.get("reaches", [1] * len(widths))] != [True] * len(
+        widths
+    ):
+        raise ValueError("the donors' searches are out of range")
 
 
-class _Index:
-    """The donors that have one view, searched in it."""
+def _seen(Z: np.ndarray, are_counts: bool) -> np.ndarray:
+    return unit_rows(Z) if are_counts else Z
 
-    def __init__(
-        self, Z: np.ndarray, has: np.ndarray, are_counts: bool, count: int, seed: int
-    ) -> None:
-        self._ids, self._n, self._are_counts = np.flatnonzero(has), len(has), are_counts
-        rows, layout = self._seen(Z[has]), RowLayout.even(MPI.COMM_SELF, len(self._ids))
-        lists, facts = nearest_among(rows, count, seed)
-        self._index = NeighbourIndex(rows, layout, "euclidean", seed, facts)
-        self.among_donors = self._edges(lists, has)
 
-    def _seen(self, Z: np.ndarray) -> np.ndarray:
-        return unit_rows(Z) if self._are_counts else Z
+def _edges(lists: np.ndarray, has: np.ndarray, weight: float, n_donors: int) -> sp.csr_array:
+    """The rows that `has` marks share out `weight` among the donors that they list."""
+    shares = place_weights(lists.shape[1])
+    starts = np.r_[0, np.cumsum(has)] * len(shares)
+    shares = np.tile(shares * (weight / shares.sum()), len(lists))
+    return csr_from_parts(shares, lists.reshape(-1), starts, n_donors)
 
-    def _edges(self, lists: np.ndarray, has: np.ndarray) -> sp.csr_array:
-        weights = place_weights(lists.shape[1])
-        starts = np.r_[0, np.cumsum(has)] * len(weights)
-        shares = np.tile(weights / weights.sum(), len(lists))
-        return csr_from_parts(shares, self._ids[lists].reshape(-1), starts, self._n)
 
-    def edges(self, Z: np.ndarray, has: np.ndarray) -> sp.csr_array:
-        """From each row to its nearest donors; none from those that lack the view."""
-        if not has.any():
-            return sp.csr_array((len(has), self._n))
-        return self._edges(self._index.search(self._seen(Z[has]))[0], has)
+def _offers(Z: np.ndarray, has: np.ndarray) -> np.ndarray:
+    """The donors' rows times what each counts, with that as a last column."""
+    trust = np.where(has, 1, _SECOND_HAND)[:, None]
+    return np.hstack([Z * trust, trust])
+
+
+def _means(sums: np.ndarray) -> np.ndarray:
+    """From weighted sums of `_offers`."""
+    return sums[:, :-1] / np.where(sums[:, -1:] > 0, sums[:, -1:], 1)
+
+
+def _searched_views(present: np.ndarray) -> list[int]:
+    return np.flatnonzero(present.sum(axis=0) > 1).tolist()
+
+
+def filled_donors(
+    comm: MPI.Intracomm, donors: dict[str, Any], weights: list[float], are_counts: list[bool],
+    is_stored: bool = True,
+) -> dict[str, Any]:  # fmt: skip
+    """With their own gaps filled, and with the "reaches" of their searches. Collective.
+
+    Donors that were not stored so get exact means and the usual search, as their fit had.
+    """
+    present, counts = donors["present"], _neighbour_counts(donors)
+    n, reaches = len(present), [1.0] * len(counts)
+    edges, parts = sp.csr_array((n, n)), [Z.astype(np.float64) for Z in donors["parts"]]
+    for v in _searched_views(present):
+        has = present[:, v]
+        search = "approximate" if is_stored and has.sum() > _MANY_DONORS else "auto"
+        rows = _seen(donors["parts"][v][has], are_counts[v])
+        lists, reaches[v] = nearest_among(comm, rows, counts[v], donors["seed"], search)
+        edges += _edges(np.flatnonzero(has)[lists], has, weights[v], n)
+    mirror = edges.T.tocsr()
+    for Z, has in zip(parts, present.T, strict=True):
+        forth, back = edges[~has], mirror[~has]
+        for _ in range(_ROUNDS):
+            offers = _offers(Z, has)
+            Z[~has] = _means(times(forth, offers) + times(back, offers))
+    parts = [Z.astype(np.float32) for Z in parts] if is_stored else parts
+    return donors | {"parts": parts, "reaches": reaches}
 
 
 class Completion:
     def __init__(
         self, donors: dict[str, Any], weights: list[float], are_counts: list[bool]
     ) -> None:
+        if "reaches" not in donors:
+            donors = filled_donors(MPI.COMM_SELF, donors, weights, are_counts, is_stored=False)
         parts, present, counts = donors["parts"], donors["present"], _neighbour_counts(donors)
-        self._weights = weights
-        self._indexes = {
-            v: _Index(parts[v], present[:, v], are_counts[v], counts[v], donors["seed"])
-            for v in np.flatnonzero(present.sum(axis=0) > 1)
-        }
-        self._trust, self._offers = np.where(present, 1, _SECOND_HAND), list(parts)
-        if self._indexes and not present.all():
-            edges = sum(weights[v] * index.among_donors for v, index in self._indexes.items())
-            edges = edges + edges.T
-            for v in list(range(len(parts))) * _ROUNDS:
-                self._offers[v] = np.where(present[:, [v]], parts[v], self._mean(edges, v))
+        self._weights, self._are_counts, self._present = weights, are_counts, present
+        self._offers, self._indexes = list(map(_offers, parts, present.T)), {}
+        for v in _searched_views(present):
+            rows = _seen(parts[v][present[:, v]].astype(np.float32), are_counts[v])
+            layout = RowLayout.even(MPI.COMM_SELF, len(rows))
+            facts = {"n_neighbors": min(counts[v], layout.n - 1), "reach": donors["reaches"][v]}
+            self._indexes[v] = NeighbourIndex(rows, layout, "euclidean", donors["seed"], facts)
 
-    def _mean(self, edges: sp.csr_array, v: int) -> np.ndarray:
-        totals = edges @ self._trust[:, v]
-        sums = edges @ (self._offers[v] * self._trust[:, [v]])
-        return sums / np.where(totals > 0, totals, 1)[:, None]
+    def _to_donors(self, v: int, Z: np.ndarray, has: np.ndarray) -> sp.csr_array:
+        """From each row to its nearest donors in a view; none from those that lack it."""
+        lists = self._indexes[v].search(_seen(Z[has], self._are_counts[v]))[0]
+        ids = np.flatnonzero(self._present[:, v])
+        return _edges(ids[lists], has, self._weights[v], len(self._present))
 
     def fill(self, parts: Parts, present: np.ndarray) -> None:
         """In place."""
         lacking = np.flatnonzero(~present.all(axis=1))
-        for chunk in row_chunks(len(lacking), 32, _CHUNK_ENTRIES) if self._indexes else ():
-            rows, has = lacking[chunk], present[lacking[chunk]]
-            found = {v: one.edges(parts[v][rows], has[:, v]) for v, one in self._indexes.items()}
-            edges = sum(self._weights[v] * part for v, part in found.items())
-            for v, Z in enumerate(parts):
-                Z[rows[~has[:, v]]] = self._mean(edges[np.flatnonzero(~has[:, v])], v)
+        for chunk in row_chunks(len(lacking), 32, _CHUNK_ENTRIES):
+            rows, has = lacking[chunk], present[lacking[chunk]].T
+            found = {
+                u: self._to_donors(u, parts[u][rows], has[u]) for u in self._indexes if has[u].any()
+            }
+            for v, (Z, offers) in enumerate(zip(parts, self._offers, strict=True)):
+                gaps = np.flatnonzero(~has[v])
+                if len(gaps) and (others := found.keys() - {v}):
+                    Z[rows[gaps]] = _means(
+                        sum(times(found[u][gaps], offers) for u in sorted(others))
+                    )

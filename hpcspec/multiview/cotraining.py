@@ -10,8 +10,8 @@ from mpi4py import MPI
 from hpcspec.core.options import check_positive
 from hpcspec.linalg.dense import serial_eigh
 from hpcspec.linalg.replicated import on_first_rank
-from hpcspec.linalg.tall_svd import tall_qr
-from hpcspec.linalg.ties import settled_first
+from hpcspec.linalg.ties import settled_first, with_copies
+from hpcspec.multiview.bases import factored
 from hpcspec.multiview.fusion import IteratedFusion
 from hpcspec.multiview.spectra import NEGLIGIBLE, Spectra
 from hpcspec.parallel.exchange import reduced
@@ -21,21 +21,21 @@ _MOST_GAUSSIAN_ROWS = 5000
 _LEAST_DEGREE = 1e-12
 
 
-def _top_vectors(spectra: Spectra, basis: np.ndarray, small: np.ndarray) -> np.ndarray:
-    """Those of basis small basis^T, for an orthonormal basis; 0 for an eigenvalue of 0."""
-    values, rotation = on_first_rank(spectra.comm, serial_eigh, -small)
+def _top_vectors(spectra: Spectra, rows: np.ndarray, middle: np.ndarray) -> np.ndarray:
+    """The eigenvectors of rows middle rows^T; 0 for an eigenvalue of 0. Collective."""
+    comm, count = spectra.comm, spectra.count
+    basis, change, R = factored(comm, rows)
+    values, rotation = on_first_rank(comm, serial_eigh, -R @ middle @ R.T)
     values /= np.abs(values).max() or 1
-    count = spectra.count
-    vectors = settled_first(
-        spectra.comm, values, basis @ rotation, spectra.ids, count, spectra.seed
-    )
-    return vectors * (np.abs(values[:count]) > NEGLIGIBLE)
+    vectors = basis @ (change @ rotation[:, : with_copies(values + 2, count)])
+    vectors = settled_first(comm, values, vectors, spectra.ids, count, spectra.seed)
+    vectors[:, np.abs(values[:count]) <= NEGLIGIBLE] = 0
+    return vectors
 
 
 def _consensus(spectra: Spectra, own: list[np.ndarray]) -> np.ndarray:
     """The leading left singular vectors of the views' vectors side by side. Collective."""
-    Q, R = tall_qr(spectra.comm, np.hstack(own))
-    return _top_vectors(spectra, Q, R @ R.T)
+    return _top_vectors(spectra, np.hstack(own), np.eye(len(own) * spectra.count))
 
 
 def _others(own: list[np.ndarray], view: int) -> np.ndarray:
@@ -110,13 +110,13 @@ class CoRegularisedSpectral(_OwnVectors):
 def _cotrained(spectra: Spectra, view: int, others: np.ndarray) -> np.ndarray:
     """The top vectors of the normalised (O B^T + B O^T) / 2, where B = A_v O. Collective."""
     comm, width, roots = spectra.comm, others.shape[1], np.sqrt(spectra.degrees[view])[:, None]
-    both = np.hstack([others, roots * spectra.times(view, roots * others)])
-    degrees = np.abs(both @ np.roll(reduced(comm, both.sum(axis=0)), width))
+    images = spectra.times(view, roots * others)
+    images *= roots
+    both = np.hstack([others, images])
+    degrees = np.abs(both @ np.roll(reduced(comm, np.ones(len(both)) @ both), width))
     floor = _LEAST_DEGREE * comm.allreduce(degrees.max(initial=0), op=MPI.MAX)
-    both /= np.sqrt(np.maximum(degrees, floor or 1))[:, None]
-    Q, R = tall_qr(comm, both)
-    half = R[:, :width] @ R[:, width:].T
-    return _top_vectors(spectra, Q, half + half.T)
+    both *= 1 / np.sqrt(np.maximum(degrees, floor or 1))[:, None]
+    return _top_vectors(spectra, both, np.roll(np.eye(2 * width), width, axis=0))
 
 
 class CoTrainedSpectral(_OwnVectors):

@@ -54,10 +54,15 @@ def level_counts(Z: np.ndarray, space: Space) -> np.ndarray:
     return Z
 
 
-def completion_of(donors: dict[str, Any], space: Space) -> Completion:
+def weights_and_kinds(space: Space) -> tuple[list[float], list[bool]]:
+    """The weight of each of the `joined_views`, and whether it holds counts."""
     views = joined_views(space)
     are_counts = [space["maps"][v]["kind"] == "counts" for v in views]
-    return Completion(donors, [space["weights"][v] for v in views], are_counts)
+    return [space["weights"][v] for v in views], are_counts
+
+
+def completion_of(donors: dict[str, Any], space: Space) -> Completion:
+    return Completion(donors, *weights_and_kinds(space))
 
 
 def view_coordinates(X: Matrix, has: np.ndarray, fitted: dict[str, Any]) -> np.ndarray:

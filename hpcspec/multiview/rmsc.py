@@ -60,7 +60,10 @@ def split_graphs(
             gaps = S[rows, None] + E[rows] - P[rows]
             Y[rows] += mu * gaps
             residual = max(residual, np.abs(gaps).max())
-        gaps = np.subtract(S, thresholded(M, 1 / mu, out=Q), out=M)
+        # In the first third of the rounds, Q stays 0, as all singular values are too small.
+        if thresholded.rank or comm.allreduce(np.vdot(M, M)) > mu**-2:
+            thresholded(M, 1 / mu, out=Q)
+        gaps = np.subtract(S, Q, out=M)
         residual = comm.allreduce(max(residual, np.abs(gaps).max(initial=0)), op=MPI.MAX)
         Z += mu * gaps
         rounds, mu = rounds + 1, min(_GROWTH * mu, _LARGEST_MU)

@@ -47,7 +47,7 @@ def dampings(
         completion_of(donors_from(parts, present, k, seed), space).fill(parts, present)
         rows = joined(parts, space)
         level_counts(rows, space | {"length": counts_length(MPI.COMM_SELF, rows, space)})
-        lists = nearest_among(rows, near_count(len(rows), k), seed)[0]
+        lists = nearest_among(MPI.COMM_SELF, rows, near_count(len(rows), k), seed)[0]
         weights = place_weights(lists.shape[1])
         return {
             v: damping(Z * has[:, None].astype(float), lists, has[:, None] * has[lists] * weights)

@@ -9,7 +9,7 @@ from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.linalg.tall import unit_rows
 from hpcspec.multiview.axes import fit_axes
 from hpcspec.multiview.by_kind import fit_kind, has_thin_rows, kind_of, sample_for, treatment
-from hpcspec.multiview.completion import choose_donors
+from hpcspec.multiview.completion import choose_donors, filled_donors
 from hpcspec.multiview.joint_space import (
     Space,
     completion_of,
@@ -20,6 +20,7 @@ from hpcspec.multiview.joint_space import (
     link_views,
     moved_rows,
     view_coordinates,
+    weights_and_kinds,
 )
 from hpcspec.multiview.mates import Mates
 from hpcspec.multiview.profile import Profile
@@ -149,7 +150,8 @@ class SpaceFit:
             for Z, has in zip(parts, present.T, strict=True):
                 Z[~has] = 0  # An earlier attempt may have filled them.
             self.donors = choose_donors(parts, present, layout, self._k, self._seed)
-            if not present.all():
+            if layout.comm.allreduce(not present.all()):
+                self.donors = filled_donors(layout.comm, self.donors, *weights_and_kinds(space))
                 completion_of(self.donors, space).fill(parts, present)
             Z = joined(parts, space)
             space["length"] = counts_length(layout.comm, Z, space)

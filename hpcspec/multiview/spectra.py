@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -62,11 +62,10 @@ class Spectra:
         """The weights that select one view."""
         return np.eye(len(self))[view]
 
-    def cut(self, view: int, block: np.ndarray) -> float:
-        """tr(block^T (I - N_v) block)."""
-        change = self.times(view, block)
-        change -= block
-        return -self.comm.allreduce(float(np.vdot(block, change)))
+    def cuts(self, block: np.ndarray) -> np.ndarray:
+        """tr(block^T (I - N_v) block) for each view."""
+        own = [np.vdot(block, block - self.times(v, block)) for v in range(len(self))]
+        return reduced(self.comm, np.array(own))
 
 
 class NeighbourSpectra(Spectra):
@@ -82,16 +81,31 @@ class NeighbourSpectra(Spectra):
     def graphs(self) -> list[Adjacency]:
         return [term.graph for term in self._terms]
 
+    def _panels(self, block: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Runs of columns, each in a panel with its ghost rows and zeros beside, and a spare."""
+        first = self._terms[0]
+        dtype = np.float32 if self.layout.n > ALWAYS_EXACT_VERTICES else np.float64  # As solved.
+        x, y = (first.panel(number, dtype) for number in (0, 1))
+        for columns in column_panels(block.shape[1]):
+            x[:] = 0
+            x[first.own, : columns.stop - columns.start] = block[:, columns]
+            first.graph.halo.update(x)
+            yield columns, x, y
+
     def times(self, view: int, block: np.ndarray) -> np.ndarray:
         term, product = self._terms[view], np.empty(block.shape)
-        dtype = np.float32 if self.layout.n > ALWAYS_EXACT_VERTICES else np.float64  # As solved.
-        x, y = (self._terms[0].panel(number, dtype) for number in (0, 1))
-        for columns in column_panels(block.shape[1]):
-            used = (term.own, slice(0, columns.stop - columns.start))
-            x[used] = block[:, columns]
-            term.step(x, y, of_product=-1, of_x=1)
-            product[:, columns] = y[used]
+        for columns, x, y in self._panels(block):
+            term.local_step(x, y, -1, 1, 0, 0, None)
+            product[:, columns] = y[term.own, : columns.stop - columns.start]
         return product
+
+    def cuts(self, block: np.ndarray) -> np.ndarray:
+        cuts = np.zeros(len(self))
+        for _, x, y in self._panels(block):
+            for v, term in enumerate(self._terms):
+                term.local_step(x, y, 1, 0, 0, 0, None)
+                cuts[v] += np.einsum("ij,ij->i", x[term.own], y[term.own]).sum(dtype=np.float64)
+        return reduced(self.comm, cuts)
 
     def leading(
         self, weights: np.ndarray, pull: np.ndarray | None = None, near: np.ndarray | None = None,

@@ -9,7 +9,8 @@ import numpy as np
 from hpcspec.cluster.partitioner import Partition
 from hpcspec.graph.quality import partition_quality
 from hpcspec.linalg.adjacency import Adjacency
-from hpcspec.parallel.exchange import csr_from_parts, reduced
+from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.jit import kernel
 
 # With more, large clusters go on to eat into their neighbours.
 _ROUNDS = 2
@@ -17,15 +18,27 @@ _ROUNDS = 2
 _TIE = 1e-9
 
 
-def _winners(graph: Adjacency, labels: np.ndarray, k: int) -> np.ndarray:
-    theirs = graph.halo.extend(labels)[graph.columns]
-    votes = csr_from_parts(graph.weights, theirs, graph.indptr, k).copy()
-    votes.sum_duplicates()
-    voters, most = np.repeat(np.arange(len(labels)), np.diff(votes.indptr)), np.zeros(len(labels))
-    np.maximum.at(most, voters, votes.data)
-    leads, winners = votes.data > (1 - _TIE) * most[voters], labels.copy()
-    winners[voters[leads]] = votes.indices[leads]
-    return np.where(np.bincount(voters[leads], minlength=len(labels)) == 1, winners, labels)
+@kernel
+def _vote(
+    indptr: np.ndarray, columns: np.ndarray, weights: np.ndarray, theirs: np.ndarray, k: int,
+    labels: np.ndarray,
+) -> None:  # fmt: skip
+    """In place. A vertex keeps its label unless one alone leads."""
+    totals = np.zeros(k)
+    for i in range(len(labels)):
+        edges = range(np.uint64(indptr[i]), np.uint64(indptr[i + 1]))
+        for e in edges:
+            totals[np.uint32(theirs[np.uint32(columns[e])])] += weights[e]
+        most, second, winner = 0.0, 0.0, labels[i]
+        for e in edges:
+            label = np.uint32(theirs[np.uint32(columns[e])])
+            total, totals[label] = totals[label], 0
+            if total > most:
+                most, second, winner = total, most, label
+            elif total > second:
+                second = total
+        if second <= (1 - _TIE) * most:
+            labels[i] = winner
 
 
 def voted_labels(graph: Adjacency, labels: np.ndarray, k: int) -> np.ndarray:
@@ -33,9 +46,10 @@ def voted_labels(graph: Adjacency, labels: np.ndarray, k: int) -> np.ndarray:
 
     A cluster that would lose half its members is only smaller than a neighbourhood, and loses none.
     """
-    voted = labels
+    voted = labels.astype(np.int64)
     for _ in range(_ROUNDS):
-        voted = _winners(graph, voted, k)
+        theirs = graph.halo.extend(voted.astype(np.int32))
+        _vote(graph.indptr, graph.columns, graph.weights, theirs, k, voted)
     counts = [np.bincount(part, minlength=k) for part in (labels, labels[voted != labels])]
     sizes, leaving = reduced(graph.layout.comm, np.array(counts))
     return np.where((2 * leaving < sizes)[labels], voted, labels)

@@ -38,8 +38,7 @@ class _WeightedGraphs(IteratedFusion):
         objectives: list[float] = []
         for _ in range(self.max_iter):
             vectors = spectra.leading(factors)
-            cuts = np.array([spectra.cut(v, vectors) for v in range(len(spectra))])
-            weights, factors, objective = self._step(np.maximum(cuts, _LEAST_CUT))
+            weights, factors, objective = self._step(np.maximum(spectra.cuts(vectors), _LEAST_CUT))
             factors = factors / factors.sum()
             fall = 1 - objective / objectives[-1] if objectives else np.inf
             objectives.append(objective)

@@ -6,6 +6,7 @@ from mpi4py import MPI
 import hpcspec
 from hpcspec import DataWarning, InputError, MultiViewClustering, gather_rows, local_rows
 from hpcspec.linalg.adjacency import Adjacency
+from hpcspec.multiview import completion
 from hpcspec.multiview.completion import Completion, donors_from
 from hpcspec.multiview.sharpening import damping
 from hpcspec.multiview.voting import voted_labels
@@ -128,6 +129,20 @@ def test_edges_count_by_the_views_that_their_ends_have():
     between = members.T @ ((W + W.T) * np.outer(trust, trust)) @ members
     cut = (between[0, 1] / between.sum(axis=1)).sum()
     assert model.report_["clusters"]["normalised_cut"] == pytest.approx(cut)
+
+
+@mpi
+def test_many_donors_fill_alike_on_any_ranks_and_after_loading(mpi_tmp_path, monkeypatch):
+    monkeypatch.setattr(completion, "_MANY_DONORS", 100)
+    views, y = blobs([700] * 3, [6, 9], 2)
+    mask = random_mask(len(y), 2, 0.3)
+    serial, model = alone(views, 3, mask), together(views, 3, mask)
+    assert score(y, serial) > 0.95
+    assert gather_rows(model.labels_).tolist() == serial.labels_.tolist()
+    assert max(model._landmark_donors_["reaches"]) < 1
+    hpcspec.save(model, mpi_tmp_path / "model.h5")
+    again = hpcspec.load(mpi_tmp_path / "model.h5").transform(split(views), mask=lopsided(mask))
+    np.testing.assert_array_equal(gather_rows(again), gather_rows(model.embedding_))
 
 
 def test_donors_of_earlier_files_keep_their_broad_neighbourhoods():
