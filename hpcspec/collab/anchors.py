@@ -6,7 +6,6 @@ import numpy as np
 from mpi4py import MPI
 
 from hpcspec.collab.secret import normals, orthonormalised, uniforms
-from hpcspec.graph.neighbors import find_neighbours
 from hpcspec.parallel.rows import RowLayout
 from hpcspec.parallel.runtime import enter
 
@@ -35,6 +34,8 @@ def plain_anchor_times(secret: bytes, F: np.ndarray) -> np.ndarray:
 
 def smote_anchor(secret: bytes, sample: np.ndarray) -> np.ndarray:
     """Points on the lines from public rows to, and past, their neighbours."""
+    from hpcspec.graph.neighbors import find_neighbours
+
     n, count = len(sample), min(_SMOTE_NEIGHBOURS, len(sample) - 1)
     found = find_neighbours(
         sample, RowLayout.of(enter(MPI.COMM_SELF), n), count,

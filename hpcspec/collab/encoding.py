@@ -56,7 +56,9 @@ def _scaled_numbers(
         X = X.astype(np.float64)
         X.data /= scales[X.indices]
     values = stored_values(X)
-    odd = np.flatnonzero(~(np.abs(values) < _FARTHEST))
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_usual = values @ values < _FARTHEST**2  # One BLAS pass clears nearly every table.
+    odd = np.flatnonzero([] if is_usual else ~(np.abs(values) < _FARTHEST))
     places = columns_of(X, odd)
     with together(layout.comm):
         for index in odd[~np.isnan(values[odd])][:1]:

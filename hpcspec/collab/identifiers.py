@@ -108,11 +108,13 @@ def reason_by_numbers(sample: np.ndarray, n: int) -> str | None:
     values = sample[~np.isnan(sample)]
     if not len(values):
         return "empty"
-    n_distinct = len(np.unique(values))
+    are_moments = _EPOCH_SECONDS[0] < values.min() and values.max() < _EPOCH_SECONDS[1]
+    are_whole = 0 <= values.min() < values.max() and (values == np.round(values)).all()
+    n_distinct = len(np.unique(values)) if are_moments or are_whole else 0
     is_varied = n_distinct >= _FEWEST_TO_JUDGE
-    if is_varied and _EPOCH_SECONDS[0] < values.min() and values.max() < _EPOCH_SECONDS[1]:
+    if is_varied and are_moments:
         return "id or date"
-    if (values != np.round(values)).any() or not 0 <= values.min() < values.max():
+    if not are_whole:
         return None
     if _are_calendar_days(values):
         return "date"

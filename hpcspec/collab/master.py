@@ -12,16 +12,16 @@ from mpi4py import MPI
 
 from hpcspec.collab.alignment import ALIGNMENTS, KEEP_DISTANCES, align, is_isolated, misfit
 from hpcspec.collab.models import LINEAR_MODELS, MODELS_FOR, Model, fit_model, in_whole_blocks
+from hpcspec.collab.moments import Moments
 from hpcspec.collab.papers import Reply
 from hpcspec.collab.receiving import RowGroup, receive
 from hpcspec.core.options import begin_run, check_choice, check_count, check_positive
 from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.linalg.tall import fix_signs
 from hpcspec.parallel.errors import InputError
-from hpcspec.parallel.exchange import all_rows, offsets_of, reduced
+from hpcspec.parallel.exchange import all_rows, offsets_of
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import RowLayout
-from hpcspec.reduce.features import column_means
 from hpcspec.spelling import listed
 
 RETURNS = ("common-map", "own-map", "anchor-scores")
@@ -98,11 +98,9 @@ def _stacked(
 
 def _principal_turn(layout: RowLayout, Z: np.ndarray) -> np.ndarray:
     """Turn Z to its own axes, in place, so that no model depends on the secret or on a tie."""
-    centred = Z - column_means(Z, layout)
-    inner = reduced(layout.comm, centred.T @ centred)
-    axes = on_first_rank(layout.comm, np.linalg.eigh, inner)[1][:, ::-1]
-    np.matmul(Z, axes, out=centred)
-    Z[:] = centred
+    scatter = Moments.of(Z, layout, with_scatter=True).scatter
+    axes = on_first_rank(layout.comm, np.linalg.eigh, scatter)[1][:, ::-1]
+    Z[:] = Z @ np.ascontiguousarray(axes)
     return axes * fix_signs(layout.comm, Z, layout.indices())
 
 

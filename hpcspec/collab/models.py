@@ -13,6 +13,7 @@ import scipy
 from mpi4py import MPI
 
 from hpcspec.collab.cox import DEFAULT_PENALTY, fit_cox
+from hpcspec.collab.moments import Moments
 from hpcspec.collab.ridge import BLOCK_ROWS, blocks, ridge
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import all_rows, reduced
@@ -21,7 +22,6 @@ from hpcspec.parallel.places import places_in_order
 from hpcspec.parallel.random import substream, uniform
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import RowLayout
-from hpcspec.reduce.features import column_means, summed_offsets
 
 MODELS_FOR = {
     "classes": ("fourier", "linear", "nearest"),
@@ -149,40 +149,46 @@ def in_whole_blocks(comm: MPI.Intracomm, n: int) -> RowLayout:
 def _fit_fourier(
     layout: RowLayout, Z: np.ndarray, targets: Any, target: str, penalty: float | None, seed: int
 ) -> tuple[Fourier, float]:
-    dim, centre = Z.shape[1], column_means(Z, layout)
-    Z = Z - centre
-    variance = float(reduced(layout.comm, np.vdot(Z, Z))) / layout.n or 1.0
+    dim, moments = Z.shape[1], Moments.of(Z, layout)
+    centre, variance = moments.mean, moments.squares.sum() / layout.n or 1.0
     draws = scipy.special.ndtri(uniform(substream(seed, "fourier"), np.arange(dim), _FREQUENCIES))
     frequencies = draws * np.sqrt(2 / variance)
     # Waves alone fall back to the mean away from the rows, which suits classes but not a trend.
     trend = np.eye(dim, dim * (target == "numeric")) / np.sqrt(variance)
     weights, intercept, penalty = ridge(
-        layout, Z, targets, lambda rows: _waves(rows, frequencies, trend), penalty
+        layout, Z, targets, lambda rows: _waves(rows - centre, frequencies, trend), penalty
     )
     return Fourier(centre, frequencies, trend, weights, intercept), penalty
 
 
 def _merged(Z: np.ndarray, targets: np.ndarray) -> Nearest:
     """Equal rows vote together, and come sorted, so that no worker's shuffle settles a tie."""
+    from hpcspec.linalg.kmeans import cluster_totals
+
     cells = np.rint(Z / (_ROUNDING * (np.abs(Z).max() or 1))).astype(np.int64)
     _, firsts, which, counts = np.unique(cells, True, True, True, axis=0)
-    sums = summed_offsets(targets, np.zeros(targets.shape[1]), which.reshape(-1), len(counts))
+    sums = cluster_totals(targets, np.ones(len(Z)), which.reshape(-1), len(counts))[:, :-1]
     return Nearest(Z[firsts], sums / counts[:, None])
 
 
 def _fit_prototypes(layout: RowLayout, Z: np.ndarray, seed: int) -> Prototypes:
-    from hpcspec.linalg.kmeans import best_start, lloyd
+    from hpcspec.linalg.kmeans import best_start, cluster_totals, lloyd
 
     comm, ones = layout.comm, np.ones(len(Z))
     count = min(max(layout.n // _ROWS_PER_PROTOTYPE, 1), _MOST_PROTOTYPES)
     ids = places_in_order(comm, Z[:, 0].copy())  # The workers' shuffles must not matter.
     start = best_start(comm, Z, ids, ones, count, substream(seed, "prototypes"), n_starts=1)
     labels, _ = lloyd(comm, Z, ones, start, _LLOYD_PASSES)
-    sizes = reduced(comm, np.bincount(labels, minlength=count))
-    sums = reduced(comm, summed_offsets(Z, np.zeros(Z.shape[1]), labels, count))
+    totals = reduced(comm, cluster_totals(Z, ones, labels, count))
+    sums, sizes = totals[:, :-1], totals[:, -1]
     if not (kept := sizes >= _FEWEST_IN_A_PROTOTYPE).any():
         raise InputError(f"a model of novelty needs {_FEWEST_IN_A_PROTOTYPE} or more rows")
     return Prototypes(sums[kept] / sizes[kept, None], np.empty((kept.sum(), 0)))
+
+
+def as_targets(outcomes: np.ndarray, target: str, n_classes: int) -> np.ndarray:
+    """What a regression is to give: for classes, a column of flags for each."""
+    return (outcomes == np.arange(n_classes)).astype(float) if target == "classes" else outcomes
 
 
 def fit_model(
@@ -202,9 +208,7 @@ def fit_model(
     Z, outcomes = held.move(Z, layout), held.move(outcomes, layout)
 
     def targets(rows: slice) -> np.ndarray:
-        if target == "classes":
-            return (outcomes[rows] == np.arange(n_classes)).astype(float)
-        return outcomes[rows]
+        return as_targets(outcomes[rows], target, n_classes)
 
     model: Model
     if name == "nearest":
@@ -216,11 +220,12 @@ def fit_model(
     elif name == "fourier":
         model, penalty = _fit_fourier(layout, Z, targets, target, penalty, seed)
     elif name == "linear":
-        centre = column_means(Z, layout)
+        centre = Moments.of(Z, layout).mean
         weights, intercept, penalty = ridge(layout, Z, targets, lambda rows: rows - centre, penalty)
         model = Linear(weights, intercept - centre @ weights)
     else:
-        centre, penalty = column_means(Z, layout), DEFAULT_PENALTY if penalty is None else penalty
+        centre = Moments.of(Z, layout).mean
+        penalty = DEFAULT_PENALTY if penalty is None else penalty
         b, covariance = fit_cox(comm, Z - centre, outcomes[:, 0], outcomes[:, 1], penalty)
         model = Cox(b[:, None], -centre @ b[:, None], covariance)
     report.facts["model"] = {"name": name, "penalty": penalty}

@@ -12,6 +12,7 @@ from mpi4py import MPI
 from hpcspec.collab.encoding import encode
 from hpcspec.collab.files import opened
 from hpcspec.collab.matching import id_column_of, matched, under_new_name
+from hpcspec.collab.moments import centred_times, dense
 from hpcspec.collab.ordering import group_places
 from hpcspec.collab.outcomes import named_outcomes, read_outcomes
 from hpcspec.collab.papers import Part, Private, Reply
@@ -22,8 +23,7 @@ from hpcspec.core.frame import Frame, as_frame
 from hpcspec.core.options import begin_run
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.report import Report
-from hpcspec.parallel.rows import RowLayout
-from hpcspec.reduce.features import CentredRows
+from hpcspec.parallel.rows import Matrix, RowLayout
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +67,7 @@ class _NewRows:
         self.frame: Frame = matched(self._table, private.schema)[0]
         self.layout = RowLayout.of(comm, self.frame.n_local)
         self.id_column = self.renamed(id_column) or id_column_of(self.frame, private.schema)
-        self.rows = CentredRows(
-            encode(self.layout, self.frame, private.schema, report), private.centre
-        )
+        self.rows = encode(self.layout, self.frame, private.schema, report)
 
     def renamed(self, given: Any) -> Any:
         return under_new_name(given, self._table, self.frame)
@@ -94,7 +92,8 @@ def part(
         raise InputError("this reply has the anchor's scores, from which a worker predicts alone")
     new = _NewRows(X, private, id_column, report)
     places, group, members = new.in_group()
-    rows = RowLayout.even(comm, new.layout.n).place(new.rows.times(linear), places)
+    terms = centred_times(new.rows, private.centre, linear)
+    rows = RowLayout.even(comm, new.layout.n).place(terms, places)
     report.facts["rows"] = new.layout.n
     return Part(
         study=reply.study, message=reply.message, run=reply.run, group=group, members=members,
@@ -121,14 +120,12 @@ def _other_terms(new: _NewRows, reply: Reply, parts: Sequence[Any]) -> np.ndarra
     return np.sum(terms, axis=0)
 
 
-def _residuals(rows: CentredRows, F: np.ndarray) -> np.ndarray:
-    if rows.is_sparse:
-        squares = (
-            rows.X.multiply(rows.X).sum(axis=1) - 2 * (rows.X @ rows.mean) + rows.mean @ rows.mean
-        )
+def _residuals(X: Matrix, centre: np.ndarray, F: np.ndarray) -> np.ndarray:
+    if isinstance(X, np.ndarray):
+        squares = np.square(X - centre).sum(axis=1)
     else:
-        squares = np.square(rows.X - rows.mean).sum(axis=1)
-    return np.sqrt((squares - np.square(rows.times(F)).sum(axis=1)).clip(0))
+        squares = X.multiply(X).sum(axis=1) - 2 * (X @ centre) + centre @ centre
+    return np.sqrt((squares - np.square(centred_times(X, centre, F)).sum(axis=1)).clip(0))
 
 
 def predict(
@@ -168,8 +165,10 @@ def predict(
             assert reply.model is not None
             model, linear = reply.model, reply.map_for(private)
 
-        def coordinates(rows: CentredRows) -> np.ndarray:
-            return rows.columns(slice(None)) if linear is None else rows.times(linear)
+        def coordinates(rows: Matrix) -> np.ndarray:
+            if linear is None:
+                return dense(rows) - private.centre
+            return centred_times(rows, private.centre, linear)
 
         Z = coordinates(new.rows)
         scores = model.scores(comm, Z + _other_terms(new, reply, parts) if parts else Z)
@@ -180,7 +179,7 @@ def predict(
         outcomes = read_outcomes(new.layout, new.frame, schema, new.renamed(truth), event)
         facts["score"] = score(comm, schema.target, scores, outcomes)
     if private.held_rows is not None and private.held_outcomes is not None:
-        held = model.scores(comm, coordinates(CentredRows(private.held_rows, private.centre)))
+        held = model.scores(comm, coordinates(private.held_rows))
         kinds = list(private.own_scores)
         own = reply.model_name if reply.model_name in kinds else kinds[0]
         facts["holdout"] = {
@@ -193,7 +192,7 @@ def predict(
     return Prediction(
         np.array(schema.classes)[scores.argmax(axis=1)] if schema.classes else scores[:, 0],
         scores,
-        None if F is None else _residuals(new.rows, F),
+        None if F is None else _residuals(new.rows, private.centre, F),
         None if new.id_column is None else new.frame.text(new.id_column).cells(),
         facts,
     )

@@ -18,6 +18,7 @@ from hpcspec.collab.identifiers import (
     reason_by_numbers,
 )
 from hpcspec.collab.matching import column_named, numbers_in, spells_number
+from hpcspec.collab.moments import dense
 from hpcspec.collab.outcomes import agreed_classes, with_outcome_facts
 from hpcspec.collab.scales import centres_and_scales
 from hpcspec.collab.schema import MOST_COLUMNS, TARGETS, Column, Schema, folded
@@ -29,7 +30,6 @@ from hpcspec.parallel.random import RowSample
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import RowLayout
 from hpcspec.parallel.runtime import enter
-from hpcspec.reduce.features import dense
 from hpcspec.spelling import listed
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 10_000, 20_000_000

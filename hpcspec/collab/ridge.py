@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg as la
-from scipy.linalg import lapack
+import scipy
 
 from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.parallel.exchange import all_rows, reduced
@@ -28,7 +27,7 @@ def blocks(n_local: int) -> list[slice]:
     return [slice(start, start + BLOCK_ROWS) for start in range(0, n_local, BLOCK_ROWS)]
 
 
-def _solved(
+def solved(
     inner: np.ndarray, right: np.ndarray, n: int, squares: float | None, penalty: float | None
 ) -> tuple[np.ndarray, float]:
     """Solve (inner + penalty I) x = right, from the lower triangle of `inner`.
@@ -42,15 +41,17 @@ def _solved(
         trial = max(_LEAST_PENALTY * _PENALTY_STEP**step if penalty is None else penalty, floor)
         shifted = np.array(inner, order="F")
         shifted.flat[:: len(inner) + 1] += trial
-        factor, failed = lapack.dpotrf(shifted, lower=True, overwrite_a=True)
+        factor, failed = scipy.linalg.lapack.dpotrf(shifted, lower=True, overwrite_a=True)
         if failed:  # The rounding of float32 sums can outweigh a small penalty.
             floor = _PENALTY_STEP**2 * trial
             continue
-        x = la.cho_solve((factor, True), right, check_finite=False)
+        x = scipy.linalg.cho_solve((factor, True), right, check_finite=False)
         if penalty is not None:
             return x, trial
-        inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
-        freedom = n - 1 - len(inner) + trial * la.norm(inverse.reshape(-1, order="F")) ** 2
+        inverse = scipy.linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+        freedom = (
+            n - 1 - len(inner) + trial * scipy.linalg.norm(inverse.reshape(-1, order="F")) ** 2
+        )
         length = trial * np.vdot(x, x)
         residual = trial * length if squares is None else squares - np.vdot(x, right) - length
         error = residual / max(freedom, 1e-9) ** 2
@@ -66,8 +67,16 @@ def _through_rows(
 ) -> tuple[np.ndarray, np.ndarray, float]:
     mean = features.mean(axis=0)
     features = features - mean
-    x, penalty = _solved(features @ features.T, Y, len(Y), None, penalty)
+    x, penalty = solved(features @ features.T, Y, len(Y), None, penalty)
     return features.T @ x, mean, penalty
+
+
+def require_room(layout: RowLayout, width: int) -> None:
+    """For a model of so many columns. Collective."""
+    needed = 8 * width * (_SQUARE_COPIES * min(layout.n, width) + BLOCK_ROWS)
+    if needed > _WORTH_ASKING_BYTES:
+        remedy = "use fewer, or omit holdout="
+        require_memory(layout.comm, needed, f"a model of {width:,} columns", remedy)
 
 
 def ridge(
@@ -79,9 +88,7 @@ def ridge(
     width, own = none.shape[1], blocks(layout.n_local)
     offset = sum((targets(rows).sum(axis=0) for rows in own), targets(slice(0)).sum(axis=0))
     offset = reduced(comm, offset) / n
-    needed = 8 * width * (_SQUARE_COPIES * min(n, width) + BLOCK_ROWS)
-    if needed > _WORTH_ASKING_BYTES:
-        require_memory(comm, needed, f"a model of {width:,} columns", "use fewer, or omit holdout=")
+    require_room(layout, width)
     if n < width:
         whole, Y = all_rows(comm, Z), all_rows(comm, targets(slice(None)) - offset)
         weights, mean, penalty = on_first_rank(
@@ -89,7 +96,7 @@ def ridge(
         )
         return weights, offset - mean @ weights, penalty
     dtype = none.dtype if n > _SINGLE_ROWS else np.dtype(float)
-    syrk = la.get_blas_funcs("syrk", dtype=dtype)
+    syrk = scipy.linalg.get_blas_funcs("syrk", dtype=dtype)
     inner, right, squares = (
         np.zeros((width, width), order="F"),
         np.zeros((width, len(offset) + 1)),
@@ -105,5 +112,5 @@ def ridge(
     inner, right, squares = reduced(comm, inner.T).T, reduced(comm, right), comm.allreduce(squares)
     mean = right[:, -1] / n
     inner -= np.outer(n * mean, mean)
-    weights, penalty = on_first_rank(comm, _solved, inner, right[:, :-1], n, squares, penalty)
+    weights, penalty = on_first_rank(comm, solved, inner, right[:, :-1], n, squares, penalty)
     return weights, offset - mean @ weights, penalty

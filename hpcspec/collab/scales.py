@@ -37,12 +37,15 @@ def _rounded(value: float, unit: float) -> float:
 
 
 def _without_wild_cells(X: np.ndarray) -> np.ndarray:
-    ordered, last = np.sort(X, axis=0), (~np.isnan(X)).sum(axis=0) - 1
+    """Each column sorted, and stored in one piece, as NumPy is slow across short rows."""
+    X = np.sort(np.asfortranarray(X), axis=0)
+    last = (~np.isnan(X)).sum(axis=0) - 1
     low, high = (
-        ordered[np.rint(share * last).astype(int), np.arange(X.shape[1])] for share in (0.1, 0.9)
+        X[np.rint(share * last).astype(int), np.arange(X.shape[1])] for share in (0.1, 0.9)
     )
     reach = np.where(high > low, WILDEST / 2 * (high - low), np.inf)
-    return np.where((low - reach > X) | (high + reach < X), np.nan, X)
+    X[(low - reach > X) | (high + reach < X)] = np.nan
+    return X
 
 
 def centres_and_scales(X: np.ndarray) -> list[tuple[float, float]]:

@@ -11,6 +11,7 @@ from hpcspec.collab.anchors import SMOTE_ROWS, smote_anchor
 from hpcspec.collab.encoding import encode
 from hpcspec.collab.maps import default_dim
 from hpcspec.collab.matching import matched
+from hpcspec.collab.moments import dense
 from hpcspec.collab.papers import Study
 from hpcspec.collab.reference import describe, warn_left_out
 from hpcspec.collab.schema import Schema
@@ -24,7 +25,6 @@ from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.random import RowSample
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import RowLayout
-from hpcspec.reduce.features import dense
 
 _FEWEST_PUBLIC_ROWS = 10
 

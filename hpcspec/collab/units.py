@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from hpcspec.collab.moments import Moments
 from hpcspec.collab.scales import FEWEST_POOLED, WILDEST
 from hpcspec.collab.schema import Column
 from hpcspec.core.inputs import entry_position
@@ -11,7 +12,6 @@ from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
-from hpcspec.reduce.features import CentredRows
 from hpcspec.spelling import listed
 
 FEWEST_TO_JUDGE = 10
@@ -58,10 +58,8 @@ def tame(layout: RowLayout, X: Matrix, columns: list[Column], title: str, report
 
 def _moments(layout: RowLayout, X: Matrix, columns: list[Column]) -> tuple[np.ndarray, np.ndarray]:
     """How far each scaled column's mean is from the centre, and its variance. Collective."""
-    centres = _centres(columns)
-    sums = reduced(layout.comm, np.array([X.sum(axis=0), CentredRows(X, centres).squares()]))
-    shifts = sums[0] / layout.n - centres
-    return shifts, (sums[1] / layout.n - shifts**2).clip(0)
+    moments = Moments.of(X, layout)
+    return moments.mean - _centres(columns), moments.squares / layout.n
 
 
 def doubt_units(

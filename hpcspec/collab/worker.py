@@ -13,9 +13,10 @@ from hpcspec.collab.anchors import plain_anchor_times, whitened_anchor
 from hpcspec.collab.encoding import encode
 from hpcspec.collab.files import opened
 from hpcspec.collab.intake import lacking_features, shared_outcomes, with_outcome
-from hpcspec.collab.maps import private_map, retained
+from hpcspec.collab.maps import Mapper
 from hpcspec.collab.matching import id_column_of, matched, under_new_name
 from hpcspec.collab.models import MODELS_FOR, fit_model
+from hpcspec.collab.moments import centred_times, dense
 from hpcspec.collab.ordering import fingerprint, fresh_places, group_places
 from hpcspec.collab.papers import Message, Private, Study
 from hpcspec.collab.schema import Schema
@@ -30,7 +31,6 @@ from hpcspec.parallel.places import places_in_order
 from hpcspec.parallel.random import row_hashes, substream
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
-from hpcspec.reduce.features import CentredRows, dense
 
 _EXPOSED_COLUMNS = 5
 
@@ -83,15 +83,15 @@ def _anchor_and_image(
     return anchor, anchor @ F
 
 
-def _disclosure(layout: RowLayout, X: Matrix, rows: np.ndarray, schema: Schema) -> dict[str, Any]:
-    share, shares = retained(layout, X, rows)
+def _disclosure(mapper: Mapper, F: np.ndarray, schema: Schema) -> dict[str, Any]:
+    share, shares = mapper.retained(F)
     names = schema.encoded_names
     best = np.argsort(-shares.round(9), kind="stable")[:_EXPOSED_COLUMNS]
     return {
-        "rows": layout.n,
+        "rows": mapper.layout.n,
         "features": len(schema.features),
         "encoded": schema.width,
-        "dim": rows.shape[1],
+        "dim": F.shape[1],
         "retained": share,
         "most_exposed": {names[place]: float(shares[place]) for place in best},
     }
@@ -154,8 +154,9 @@ def share(
     )
     centre = study.centre[own]
     with report.stage("map"):
-        F = private_map(sending, sent, sent_outcomes, schema, centre, map, dim, seed, report)
-        rows = CentredRows(sent, centre).times(F)
+        mapper = Mapper(sending, sent, sent_outcomes, schema)
+        F = mapper.private_map(centre, map, dim, seed, report)
+        rows = centred_times(sent, centre, F)
         anchor, image = on_first_rank(comm, _anchor_and_image, study, own, F)
     group_key = members = None
     if group is None:
@@ -164,7 +165,7 @@ def share(
         group_key = tag(study.key, "group", str(group).strip().casefold())
         id_column = id_column or id_column_of(frame, schema)
         places, members = group_places(layout, frame, id_column, group_key, report)
-    report.facts["message"] = _disclosure(sending, sent, rows, schema) | {
+    report.facts["message"] = _disclosure(mapper, F, schema) | {
         "target": schema.target if outcomes is not None else None,
         "held_out": comm.allreduce(int(is_held.sum())),
         "lacking": lacking,

@@ -5,6 +5,7 @@ Distances need only the rough span of the components, so a few power steps on a 
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,7 @@ class _Covariance:
         self.comm, self.width = comm, width_of(fitted)
         self.n = self.comm.allreduce(len(picks))
         self.layout = RowLayout.even(comm, self.width)
+        self._chunks: Callable[[], Iterator[Matrix]]
         self._chunks = lambda: (chunk for _, chunk in scaled_chunks(X, picks, fitted))
         if "columns" in fitted:  # Sparse rows are small enough to keep.
             self._chunks = list(self._chunks()).__iter__

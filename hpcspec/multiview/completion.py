@@ -190,6 +190,5 @@ class Completion:
             for v, (Z, offers) in enumerate(zip(parts, self._offers, strict=True)):
                 gaps = np.flatnonzero(~has[v])
                 if len(gaps) and (others := found.keys() - {v}):
-                    Z[rows[gaps]] = _means(
-                        sum(times(found[u][gaps], offers) for u in sorted(others))
-                    )
+                    sums: Any = sum(times(found[u][gaps], offers) for u in sorted(others))
+                    Z[rows[gaps]] = _means(sums)

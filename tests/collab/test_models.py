@@ -10,8 +10,9 @@ from sklearn.metrics import roc_auc_score
 
 from hpcspec import collab
 from hpcspec.collab import models, ridge
+from hpcspec.collab.concordance import concordance
 from hpcspec.collab.cox import fit_cox
-from hpcspec.collab.scores import concordance, score
+from hpcspec.collab.scores import score
 from hpcspec.parallel.places import places_in_order
 from hpcspec.parallel.report import Report
 from tests.collab.studies import whole

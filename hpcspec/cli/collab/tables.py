@@ -15,9 +15,9 @@ from hpcspec.core.frame import Frame, Texts, as_frame
 from hpcspec.io.cells import is_missing, plain_number
 from hpcspec.io.dataset import Dataset, ReadOptions
 from hpcspec.io.dialect import Dialect
-from hpcspec.io.frames import column_names, frame_dialect, read_frame
 from hpcspec.io.labels import read_labels
 from hpcspec.io.strings import as_ids
+from hpcspec.io.views import _own_labels
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.report import Report
 
@@ -60,18 +60,9 @@ class Table:
         ids = {} if data.ids is None or "id" in names else {"id": Texts.of(data.ids)}
         return Frame([*ids, *names], True, frame.numbers, ids, title)
 
-    def _own_outcomes(self) -> dict[str, str]:
-        own = {}
-        for option, source in self.inputs.label_sources.items():
-            if source.path.samefile(self.source.path):
-                if not source.name:
-                    raise InputError(f"{option}= must name a column, as in {source.location}:NAME")
-                own[option] = source.name
-        return own
-
-    def _looks_numeric(self, dialect: Dialect, own: dict[str, str]) -> set[int]:
+    def _looks_numeric(self, dialect: Dialect, names: list[str], own: dict[str, str]) -> set[int]:
         """What is in doubt is read as text, which `describe` can still take for numbers."""
-        names, request = column_names(dialect), vars(self.request)
+        request = vars(self.request)
         worded = [*own.values(), *request.get("categories", ()), *request.get("ignore", ())]
         worded += [request["id_column"]] if "id_column" in request else []
         taken = set(map(dialect.find, worded))
@@ -86,9 +77,12 @@ class Table:
         }
 
     def _table(self, schema: Schema | None) -> Frame:
+        from hpcspec.io.frames import column_names, frame_dialect, read_frame  # With Arrow.
+
         if self.source.name:
             raise InputError(f"{self.source}: columns go by name, so give the table alone")
-        own, options = self._own_outcomes(), ReadOptions(**self.request.read_options)
+        options = ReadOptions(**self.request.read_options)
+        own = _own_labels(self.source, options, self.inputs.label_sources)
         known = schema.names() if schema and schema.header else []
         words = [name for name in own.values() if not name.lstrip("-").isdecimal()]
         dialect = frame_dialect(self.comm, self.source, options, known or words)
@@ -100,7 +94,9 @@ class Table:
         if schema is None:
             ids += [place for place, name in enumerate(names) if reason_by_name(name) == "id"]
             advice = "; or name it in categories= or ignore="
-            frame = read_frame(self.comm, dialect, self._looks_numeric(dialect, own), (), advice)
+            frame = read_frame(
+                self.comm, dialect, self._looks_numeric(dialect, names, own), (), advice
+            )
         else:
             theirs = study_names(schema, names, bool(dialect.names), title)
             if schema.header != bool(dialect.names):
