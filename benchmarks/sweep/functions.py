@@ -88,7 +88,9 @@ def _collaboration(clock: Clock) -> None:
         study = clock.time("init", lambda: collab.init(*small, dim=peer.DIM))
         message, private = clock.time("share", lambda: collab.share(*large, study=study))
         messages = [message, collab.share(*small, study=study)[0]]
-        reply = clock.time("combine", lambda: collab.combine(messages))[0]
+        # Half of the product of all rows' 2,000 features with themselves.
+        work = {"GEMM float32": 1.1 * clock.data.size * 2000.0**2}
+        reply = clock.time("combine", lambda: collab.combine(messages), needs=lambda: work)[0]
         predict = lambda: collab.predict(small[0], private=private, reply=reply).values  # noqa: E731
     else:
         key = clock.time("init", lambda: peer.key(small[0]))

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-import scipy
+import scipy.linalg as la
+
+from hpcspec.linalg.procrustes import polar
 
 ALIGNMENTS = ("svd", "eigenproblem", "weighted-eigenproblem", "orthogonal", "procrustes")
 KEEP_DISTANCES = ("orthogonal", "procrustes")
@@ -21,7 +23,7 @@ def _leading(images: Images, dim: int) -> tuple[np.ndarray, np.ndarray]:
     stacked = np.hstack(images)
     is_wide = stacked.shape[0] <= stacked.shape[1]
     inner = stacked @ stacked.T if is_wide else stacked.T @ stacked
-    squares, vectors = scipy.linalg.eigh(inner, driver="evd")
+    squares, vectors = la.eigh(inner, driver="evd")
     kept = np.flatnonzero(squares > _SQUARED_RANK_CUT * squares[-1])[::-1][:dim]
     values, vectors = np.sqrt(squares[kept]), vectors[:, kept]
     return vectors if is_wide else stacked @ vectors / values, values
@@ -29,7 +31,7 @@ def _leading(images: Images, dim: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _by_eigenproblem(images: Images, dim: int, is_weighted: bool) -> np.ndarray:
     """The least disagreement between workers for a unit sum of squares, column by column."""
-    U, sigma = _leading([scipy.linalg.orth(image, _RANK_CUT) for image in images], dim)
+    U, sigma = _leading([la.orth(image, _RANK_CUT) for image in images], dim)
     eigenvalues = 2 * len(images) - 2 * sigma**2
     weights, span = 1 / sigma, np.ptp(eigenvalues)
     if is_weighted and span > _RANK_CUT * len(images):
@@ -38,8 +40,6 @@ def _by_eigenproblem(images: Images, dim: int, is_weighted: bool) -> np.ndarray:
 
 
 def _by_rotation(images: Images, rounds: int) -> list[np.ndarray]:
-    from hpcspec.linalg.procrustes import polar
-
     maps = [polar(image.T @ images[0]) for image in images]
     for _ in range(rounds):
         target = sum(image @ G for image, G in zip(images, maps, strict=True))
@@ -56,7 +56,7 @@ def align(images: Images, method: str, dim: int) -> tuple[list[np.ndarray], np.n
         target = U * sigma / np.sqrt(len(images))
     else:
         target = _by_eigenproblem(images, dim, method != "eigenproblem")
-    return [scipy.linalg.pinv(image, rtol=_RANK_CUT) @ target for image in images], target
+    return [la.pinv(image, rtol=_RANK_CUT) @ target for image in images], target
 
 
 def misfit(images: Images, maps: Sequence[np.ndarray]) -> float:
@@ -74,7 +74,7 @@ def is_isolated(images: Images) -> np.ndarray:
     )
     probes /= np.linalg.norm(probes, axis=0)
     overlaps = np.array(
-        [np.linalg.norm(image.T @ probes, axis=0) / scipy.linalg.norm(image) for image in images]
+        [np.linalg.norm(image.T @ probes, axis=0) / la.norm(image) for image in images]
     )
     np.fill_diagonal(overlaps, 0)
     return overlaps.max(axis=1) < np.sqrt(_SQUARED_RANK_CUT)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-import scipy
+import scipy.linalg as la
 import scipy.sparse as sp
 from mpi4py import MPI
 
@@ -90,7 +90,7 @@ def fit_cox(
     Z = sets.route.send(Z)
     value, gradient, information = sets.likelihood(Z, b)
     for _ in range(_NEWTON_STEPS):
-        covariance = comm.bcast(scipy.linalg.pinvh(information + penalty * np.eye(len(b))))
+        covariance = comm.bcast(la.pinvh(information + penalty * np.eye(len(b))))
         step = comm.bcast(covariance @ (gradient - penalty * b))
         if comm.bcast(step @ (gradient - penalty * b) <= _TOLERANCE * (1 + abs(value))):
             return b + step, covariance

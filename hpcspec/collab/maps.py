@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy
+import scipy.linalg as la
 
 import hpcspec
 from hpcspec.collab.cox import steepest_rise
@@ -73,8 +73,8 @@ def _ridge_weights(
 
 def _completed(first: np.ndarray, spread: np.ndarray, dim: int) -> np.ndarray:
     """With the leading directions of what it leaves of the columns of `spread`."""
-    first = scipy.linalg.orth(first) if first.size else first
-    rest = scipy.linalg.svd(spread - first @ (first.T @ spread), full_matrices=False)[0]
+    first = la.orth(first) if first.size else first
+    rest = la.svd(spread - first @ (first.T @ spread), full_matrices=False)[0]
     return np.hstack([first, rest[:, : dim - first.shape[1]]])
 
 
@@ -137,9 +137,7 @@ class Mapper:
             moments = Moments.of(X, known, with_scatter=True)
         assert moments.scatter is not None
         weights = _ridge_weights(known, X, outcomes, schema, moments)
-        variances, axes = on_first_rank(
-            comm, scipy.linalg.eigh, weights.T @ moments.scatter @ weights
-        )
+        variances, axes = on_first_rank(comm, la.eigh, weights.T @ moments.scatter @ weights)
         return weights @ axes[:, variances > _RANK_CUT * variances[-1]][:, ::-1][:, :count]
 
     def _of_reduction(
@@ -155,7 +153,7 @@ class Mapper:
             raise InputError("a private map must be linear in the features, as the alignment is")
         report.facts["warnings"] += model.report_["warnings"]
         report.facts["map"] = type(model).__name__.lower()
-        return on_first_rank(comm, scipy.linalg.orth, model.components_.T)
+        return on_first_rank(comm, la.orth, model.components_.T)
 
     def private_map(
         self, centre: np.ndarray, method: Any, dim: int | None, seed: int, report: Report
@@ -186,7 +184,7 @@ class Mapper:
             cross = reduced(self.layout.comm, self._X.T @ Z - np.outer(moments.mean, Z.sum(axis=0)))
         else:
             cross = moments.scatter @ F
-        explained = ((cross @ scipy.linalg.pinvh(F.T @ cross)) * cross).sum(axis=1).clip(0, totals)
+        explained = ((cross @ la.pinvh(F.T @ cross)) * cross).sum(axis=1).clip(0, totals)
         return float(explained.sum() / totals.sum()), explained / np.where(
             totals > 0, totals, np.inf
         )

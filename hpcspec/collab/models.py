@@ -32,6 +32,7 @@ MODELS_FOR = {
 """The default first."""
 LINEAR_MODELS = ("linear", "cox")
 _FREQUENCIES = 1000
+_CACHED_ROWS = 64
 _ROWS_PER_PROTOTYPE, _FEWEST_IN_A_PROTOTYPE, _MOST_PROTOTYPES = 10, 5, 400
 _LLOYD_PASSES = 10
 _ROUNDING = 1e-8
@@ -83,12 +84,14 @@ class Cox(Linear):
 
 def _waves(Z: np.ndarray, frequencies: np.ndarray, trend: np.ndarray) -> np.ndarray:
     """Features whose inner products approach a Gaussian kernel, and then Z @ trend."""
-    count = frequencies.shape[1]
-    phases = (Z @ frequencies).astype(np.float32)
+    count, frequencies = frequencies.shape[1], frequencies.astype(np.float32, copy=False)
     features = np.empty((len(Z), 2 * count + trend.shape[1]), np.float32)
-    np.cos(phases, out=features[:, :count])
-    np.sin(phases, out=features[:, count : 2 * count])
-    features[:, : 2 * count] *= np.float32(count**-0.5)
+    for start in range(0, len(Z), _CACHED_ROWS):
+        rows = slice(start, start + _CACHED_ROWS)
+        phases, waves = Z[rows].astype(np.float32) @ frequencies, features[rows, : 2 * count]
+        np.cos(phases, out=waves[:, :count])
+        np.sin(phases, out=waves[:, count:])
+        waves *= np.float32(count**-0.5)
     features[:, 2 * count :] = Z @ trend
     return features
 
@@ -105,9 +108,10 @@ class Fourier(Model):
 
     def scores(self, comm: MPI.Intracomm, Z: np.ndarray) -> np.ndarray:
         scores, weights = np.empty((len(Z), len(self.intercept))), self.weights.astype(np.float32)
-        for start in range(0, len(Z), 128):  # So that the features stay in the cache.
-            rows = slice(start, start + 128)
-            scores[rows] = _waves(Z[rows] - self.centre, self.frequencies, self.trend) @ weights
+        frequencies = self.frequencies.astype(np.float32)
+        for start in range(0, len(Z), _CACHED_ROWS):
+            rows = slice(start, start + _CACHED_ROWS)
+            scores[rows] = _waves(Z[rows] - self.centre, frequencies, self.trend) @ weights
         return scores + self.intercept
 
 

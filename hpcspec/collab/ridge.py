@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-import scipy
+import scipy.linalg as la
+from scipy.linalg import lapack
 
 from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.parallel.exchange import all_rows, reduced
@@ -41,17 +42,15 @@ def solved(
         trial = max(_LEAST_PENALTY * _PENALTY_STEP**step if penalty is None else penalty, floor)
         shifted = np.array(inner, order="F")
         shifted.flat[:: len(inner) + 1] += trial
-        factor, failed = scipy.linalg.lapack.dpotrf(shifted, lower=True, overwrite_a=True)
+        factor, failed = lapack.dpotrf(shifted, lower=True, overwrite_a=True)
         if failed:  # The rounding of float32 sums can outweigh a small penalty.
             floor = _PENALTY_STEP**2 * trial
             continue
-        x = scipy.linalg.cho_solve((factor, True), right, check_finite=False)
+        x = la.cho_solve((factor, True), right, check_finite=False)
         if penalty is not None:
             return x, trial
-        inverse = scipy.linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
-        freedom = (
-            n - 1 - len(inner) + trial * scipy.linalg.norm(inverse.reshape(-1, order="F")) ** 2
-        )
+        inverse = lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+        freedom = n - 1 - len(inner) + trial * la.norm(inverse.reshape(-1, order="F")) ** 2
         length = trial * np.vdot(x, x)
         residual = trial * length if squares is None else squares - np.vdot(x, right) - length
         error = residual / max(freedom, 1e-9) ** 2
@@ -96,7 +95,7 @@ def ridge(
         )
         return weights, offset - mean @ weights, penalty
     dtype = none.dtype if n > _SINGLE_ROWS else np.dtype(float)
-    syrk = scipy.linalg.get_blas_funcs("syrk", dtype=dtype)
+    syrk = la.get_blas_funcs("syrk", dtype=dtype)
     inner, right, squares = (
         np.zeros((width, width), order="F"),
         np.zeros((width, len(offset) + 1)),

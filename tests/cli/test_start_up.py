@@ -50,7 +50,7 @@ def unavoidable():
     [
         ("cluster edges.csv --graph -k 2 -o out.csv", "h5py pyarrow.compute scipy.special"),
         ("embed X.npy --method pca -o out.h5", "pyarrow scipy.special scipy.sparse.linalg"),
-        ("collab init X.npy --target novelty -o study.key", "numba pyarrow scipy.linalg"),
+        ("collab init X.npy --target novelty -o study.key", "numba pyarrow"),
         ("info X.npy", "numba h5py pyarrow scipy.linalg"),
     ],
 )

@@ -16,9 +16,7 @@ from hpcspec.cli.collab.tables import Table
 from hpcspec.cli.collab_steps import DESCRIBING, STEPS
 from hpcspec.collab.files import check_output, read
 from hpcspec.collab.reference import warn_left_out
-from hpcspec.io.csv_result import write_csv
 from hpcspec.io.opening import reading
-from hpcspec.io.strings import as_ids
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.report import Report
 from hpcspec.store.atomic import check_writable, replacing, writing
@@ -143,6 +141,9 @@ def _answered(request: Namespace, report: Report, inputs: Iterable[Path] = ()) -
 
 
 def predict(request: Namespace, report: Report) -> None:
+    from hpcspec.io.csv_result import write_csv
+    from hpcspec.io.strings import as_ids
+
     comm, table, path = report.comm, Table(request, report), request.output
     papers = _answered(request, report, table.paths)
     frame = table.read(papers["private"].schema)
@@ -171,6 +172,8 @@ def part(request: Namespace, report: Report) -> None:
 
 
 def explain(request: Namespace, report: Report) -> None:
+    from hpcspec.io.csv_result import write_csv
+
     found = collab.explain(**_answered(request, report), **_options(request))
     report.adopt(found.report)
     columns = {"feature": found.features, "importance": found.importances}

@@ -15,8 +15,6 @@ from hpcspec.core.frame import Frame, Texts, as_frame
 from hpcspec.io.cells import is_missing, plain_number
 from hpcspec.io.dataset import Dataset, ReadOptions
 from hpcspec.io.dialect import Dialect
-from hpcspec.io.labels import read_labels
-from hpcspec.io.strings import as_ids
 from hpcspec.io.views import _own_labels
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.report import Report
@@ -113,6 +111,9 @@ class Table:
 
     def _join_outcomes(self, frame: Frame, id_column: str | None) -> None:
         """Those in other files, by the ids if both have some."""
+        from hpcspec.io.labels import read_labels
+        from hpcspec.io.strings import as_ids
+
         apart = {k: v for k, v in self.inputs.label_sources.items() if k not in self.outcomes}
         if not apart:
             return
