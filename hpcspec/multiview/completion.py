@@ -11,16 +11,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from mpi4py import MPI
-from scipy.sparse.csgraph import connected_components
 
 from hpcspec.graph.neighbors import NeighbourIndex, find_neighbours
 from hpcspec.linalg.sparse_products import times
 from hpcspec.linalg.tall import row_chunks, unit_rows
 from hpcspec.multiview.joint_graph import broad_count, place_weights
-from hpcspec.parallel.errors import InputError
-from hpcspec.parallel.exchange import all_rows, csr_from_parts, reduced
+from hpcspec.parallel.exchange import all_rows, csr_from_parts
 from hpcspec.parallel.random import RowSample, substream
-from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import RowLayout
 
 Parts = list[np.ndarray]
@@ -28,7 +25,6 @@ Parts = list[np.ndarray]
 
 _DONORS, _DONORS_PER_CLUSTER = 20_000, 100
 _ROUNDS, _FEWEST_NEAR = 3, 5
-_SHARED_PER_CLUSTER = 3
 # What a donor's own filled-in view counts beside a real one.
 _SECOND_HAND = 0.2
 _CHUNK_ENTRIES = 1 << 22
@@ -73,22 +69,6 @@ def choose_donors(
     count = max(_DONORS, _DONORS_PER_CLUSTER * k)
     gather = RowSample(layout.comm, substream(seed, "donors"), layout.indices(), count).gather
     return donors_from(list(map(gather, parts)), gather(present), k, seed)
-
-
-def require_overlap(present: np.ndarray, k: int, report: Report) -> None:
-    """Only samples that have two views tell which clusters of one are which of the other."""
-    flags = present.astype(np.float64)
-    shared = reduced(report.comm, flags.T @ flags)
-    for least in (1, min(_SHARED_PER_CLUSTER * k, shared.diagonal().min())):
-        count, group = connected_components(shared >= least, directed=False)
-        if count > 1:
-            first, other = "views[0]", f"views[{np.argmax(group != group[0])}]"
-            if least == 1:
-                raise InputError(
-                    f"no sample joins {other} to {first}, even by way of other views, so their "
-                    "clusters cannot be matched; cluster them apart"
-                )
-            report.warn(f"few samples join {other} to {first}, so their clusters may be mismatched")
 
 
 def check_loaded_donors(donors: dict[str, Any], widths: list[int]) -> None:

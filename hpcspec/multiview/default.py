@@ -19,7 +19,7 @@ from hpcspec.linalg.tall import unit_rows
 from hpcspec.multiview import joint_space
 from hpcspec.multiview.axes import check_loaded_axes
 from hpcspec.multiview.by_kind import KINDS
-from hpcspec.multiview.completion import check_loaded_donors, require_overlap
+from hpcspec.multiview.completion import check_loaded_donors
 from hpcspec.multiview.joint_graph import (
     NARROW_NEIGHBOURS,
     JointGraphs,
@@ -29,6 +29,7 @@ from hpcspec.multiview.joint_graph import (
 )
 from hpcspec.multiview.linked import LinkedViews
 from hpcspec.multiview.missing import doubt_targets
+from hpcspec.multiview.overlap import require_overlap
 from hpcspec.multiview.placing import Placer
 from hpcspec.multiview.scaled_chunks import as_csr
 from hpcspec.multiview.scaling import kinds_per_view

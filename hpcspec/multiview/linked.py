@@ -101,7 +101,11 @@ class LinkedViews(LabelsNewRows, EmbedsNewRows, MultiViewEstimator):
             return held / ranks + fit
         # Every rank gets a copy of the landmarks, and an index of them.
         links = between(40, 60) * _LINKS * len(spaces) + between(8, 24) * k
-        extension = links * n / ranks + between(2, 4) * held * share + between(0, 200) * n * share
+        extension = (
+            (links * n + held) * (1 - share) / ranks
+            + between(2, 4) * held * share
+            + between(0, 200) * n * share
+        )
         return held * (1 + share) / ranks + largest(fit, extension)
 
     def _landmarks(
@@ -150,9 +154,11 @@ class LinkedViews(LabelsNewRows, EmbedsNewRows, MultiViewEstimator):
                     settings["search"] = search | {"reach": share * search["reach"]}
             self.labels_ = layout.place(self.labels_, ids)
             self.embedding_ = layout.place(self.embedding_, ids)
-            links = self._new_linker(layout).links(spaces)
-            self.embedding_, k = self._embedding_along(links), self.n_clusters_
-            labels = self._labels_along(links)
+            others = np.flatnonzero(~layout.place(np.ones(len(ids), bool), ids))
+            links = self._new_linker(layout).links([X[others] for X in spaces])
+            labels, k = self.labels_, self.n_clusters_
+            self.embedding_[others] = self._embedding_along(links)
+            labels[others] = self._labels_along(links)
             if eligible is not None:
                 labels[~eligible] = np.argmax(report.facts["clusters"]["sizes"])
                 self.embedding_[~eligible] = 0

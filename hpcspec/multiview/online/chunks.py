@@ -11,7 +11,7 @@ from mpi4py import MPI
 
 from hpcspec.core.inputs import entry_position, first_non_finite
 from hpcspec.multiview.online.stream import Plan, Runs, Source, rows_of_runs
-from hpcspec.multiview.online.ties import are_apart, shared_counts
+from hpcspec.multiview.overlap import are_apart, shared_counts
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import Route, all_rows, swap_sparse_rows
 from hpcspec.parallel.random import substream

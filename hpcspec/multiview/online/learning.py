@@ -16,7 +16,7 @@ from hpcspec.multiview.online.chunks import Chunk, Reader, spread_sample
 from hpcspec.multiview.online.factors import Factors
 from hpcspec.multiview.online.start import column_slices, first_centres
 from hpcspec.multiview.online.stream import Plan, Progress, State
-from hpcspec.multiview.online.ties import warn_of_loose_views
+from hpcspec.multiview.overlap import warn_of_loose_views
 from hpcspec.multiview.scaling import kinds_per_view
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.memory import require_memory
