@@ -39,7 +39,7 @@ _OPERATIONS: dict[str, Callable[..., float]] = {
     "linalg.laplacian._fused_product": lambda _, indptr, columns, _w, _d, _f, x, *_r: (
         (len(indptr) + len(columns)) * x.shape[1]
     ),
-    "linalg.gram._accumulate": lambda _, left, _m, right, _t: left.shape[1] * right.size,
+    "linalg.gram._accumulate": lambda _, A, first, _m, B, _t: (A.shape[1] - first) * B.size,
     "linalg.tall.combine": lambda _, block, coefficients: len(block) * coefficients.size,
     "linalg.dense.serial_eigh": lambda _, matrix: 2 * len(matrix) ** 3,
     "linalg.kmeans.nearest_centres": lambda _, rows, centres: len(rows) * centres.size,

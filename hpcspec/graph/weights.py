@@ -160,7 +160,7 @@ def directed_graph(neighbours: Neighbours, weights: np.ndarray) -> Adjacency:
         positions, weights, layout.start, returned, arriving[is_new], arriving_weights[is_new],
         indptr, columns, merged,
     )  # fmt: skip
-    return Adjacency(Halo(layout, columns), indptr, merged, neighbours.ids)
+    return Adjacency(Halo(layout, columns), indptr, merged, neighbours.ids, neighbours.is_spatial)
 
 
 def neighbour_graph(neighbours: Neighbours, weights: str, gamma: float | None) -> Adjacency:

@@ -28,6 +28,8 @@ class Adjacency:
     indptr: np.ndarray
     weights: np.ndarray
     ids: np.ndarray
+    is_spatial: bool = False
+    """Whether it is known to join near points in few dimensions, which makes it like a mesh."""
 
     @classmethod
     def from_rows(cls, rows: sp.csr_array, layout: RowLayout, ids: np.ndarray) -> Adjacency:
@@ -75,7 +77,8 @@ class Adjacency:
         """The graph of the vertices in the mask `keep`, a union of components. Collective."""
         layout = RowLayout.of(self.layout.comm, int(keep.sum()))
         rows = self.rows(layout.start + np.cumsum(keep) - 1)[np.flatnonzero(keep)]
-        return Adjacency.from_rows(rows, layout, self.ids[keep])
+        part = Adjacency.from_rows(rows, layout, self.ids[keep])
+        return replace(part, is_spatial=self.is_spatial)
 
     def is_scattered(self) -> bool:
         """Whether most edges of a large graph join far-apart positions. Collective."""

@@ -19,6 +19,8 @@ from hpcspec.parallel.resuming import safe_point
 
 # A block whose Ritz values all lie below this belongs to a graph that coarsens well.
 _MESH_LIKE = 0.2
+# In few dimensions that is certain, given this many neighbourhoods for each column.
+_NEIGHBOURHOODS_PER_COLUMN = 50
 # A filter that gains less than this power of e in a round is better used as a preconditioner, or
 # replaced by multigrid.
 _WORTHWHILE_ROUND = 1.2
@@ -35,6 +37,15 @@ _STALL_LEVEL, _STALL_ROUNDS = 1e-11, 25
 
 class Localised(Exception):
     """The eigenvectors gather on so little of the graph that the caller has no use for them."""
+
+
+def _is_plainly_a_mesh(problem: Problem) -> bool:
+    """Whether a first round would only tell what is known."""
+    graph = problem.operator.graph
+    if not graph.is_spatial or problem.operator.regularised:
+        return False
+    mean_degree = problem.comm.allreduce(len(graph.weights)) / graph.layout.n
+    return graph.layout.n > _NEIGHBOURHOODS_PER_COLUMN * mean_degree * problem.width
 
 
 def _reordered(subspace: Subspace, positions: np.ndarray) -> Subspace:
@@ -55,14 +66,16 @@ class BlockStage:
         self._hierarchy: Hierarchy | None = None
         self._positions: np.ndarray | None = None
         self._steps: Iterator[Subspace] | None = None
-        self.subspace = start or chebyshev.first_round(problem)
         self._levels: list[int] = []
-        if self._is_mesh_like():
+        if start or not _is_plainly_a_mesh(problem):
+            self.subspace = start or chebyshev.first_round(problem)
+            if not self._is_mesh_like():
+                return
             del self.subspace
-            self.subspace = self._multigrid(problem).start()
-            if problem.operator.graph.is_scattered():
-                self._positions, self._hierarchy = self._multigrid(problem).nested_positions(), None
-                self.subspace = _reordered(self.subspace, self._positions)
+        self.subspace = self._multigrid(problem).start()
+        if problem.operator.graph.is_scattered():
+            self._positions, self._hierarchy = self._multigrid(problem).nested_positions(), None
+            self.subspace = _reordered(self.subspace, self._positions)
 
     @property
     def problem(self) -> Problem:

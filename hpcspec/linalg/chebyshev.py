@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hpcspec.linalg.gram import gram
 from hpcspec.linalg.laplacian import BFLOAT16, Laplacian, column_panels
 from hpcspec.linalg.subspace import Problem, Subspace, dependence_cut
-from hpcspec.linalg.tall import combine
 from hpcspec.parallel.simd import LANES
 
 _FIRST_EDGE = 0.28 * Laplacian.UPPER_BOUND
@@ -86,12 +84,7 @@ def first_round(problem: Problem) -> Subspace:
     """Filter a random block. Its Ritz values tell a mesh from an expander."""
     block = np.empty((len(problem.mass), problem.width), np.float32)
     problem.randomise(block, "start")
-    problem.set_null_vectors(block)
-    null = slice(0, problem.n_null)
-    overlaps = gram(problem.comm, block, problem.mass, block)[0][null]
-    deflation = np.eye(problem.width)
-    deflation[null] -= overlaps / overlaps.diagonal()[:, None]
-    combine(block, deflation)
+    problem.deflate(block)
     # An eigenvector starts as one part in sqrt(n), and grows by a fixed factor per product.
     degree = round(np.log(problem.operator.graph.layout.n))
     # Rounding noise is harmless while the block is still mostly random.

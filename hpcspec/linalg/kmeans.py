@@ -11,6 +11,7 @@ from mpi4py import MPI
 
 from hpcspec.linalg.tall import row_chunks
 from hpcspec.parallel.exchange import all_rows, reduced
+from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.random import substream, uniform
 from hpcspec.parallel.threads import one_thread
 
@@ -18,19 +19,33 @@ _SAMPLE_PASSES = 30
 _FULL_PASSES = 20
 _SETTLED_SHARE = 2e-4
 _INERTIA_TIE = 1e-5
+_LEAST_SAMPLE, _SAMPLE_PER_CLUSTER, _SEEDING_PER_CLUSTER = 4000, 100, 25
+_ROWS_WITHOUT_KERNEL = 1000  # So few do not repay its loading.
 
 Judge = Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray]]
 """From the sample and one start's centres to that start's cost and the centres to go on from."""
+
+
+@kernel
+def _pick_closest(products: np.ndarray, halves: np.ndarray, labels: np.ndarray) -> None:
+    """`products` has a column for each row, so that many rows are judged side by side."""
+    best = products[0] - halves[0]
+    labels[:] = 0
+    for centre in range(1, len(halves)):
+        for i in range(len(labels)):
+            closeness = products[centre, i] - halves[centre]
+            labels[i] = centre if closeness > best[i] else labels[i]
+            best[i] = max(closeness, best[i])
 
 
 def nearest_centres(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """The index of each row's nearest centre, computed in the centres' precision."""
     labels = np.empty(len(rows), np.intp)
     halves = np.einsum("ij,ij->i", centres, centres) / 2
+    if len(rows) <= _ROWS_WITHOUT_KERNEL:
+        return (rows @ centres.T - halves).argmax(axis=1)
     for chunk in row_chunks(len(rows), len(centres)):
-        closeness = rows[chunk] @ centres.T
-        closeness -= halves
-        closeness.argmax(axis=1, out=labels[chunk])
+        _pick_closest(centres @ rows[chunk].T, halves, labels[chunk])
     return labels
 
 
@@ -107,27 +122,33 @@ def best_start(
     The ranks share the starts out, so `judge` must not communicate.
     """
     # Half of the sample goes by leverage, of which every cluster has the same however small it is.
-    n, size = comm.allreduce(len(rows)), max(100 * k, 4000)
-    chance = size / 2 * (1 / n + leverage / comm.allreduce(float(leverage.sum(dtype=np.float64))))
-    if n <= size:
-        chance[:] = 1
-    taken = np.flatnonzero(uniform(substream(seed, "sample"), ids, 1)[:, 0] < chance)
-    order = np.argsort(all_rows(comm, ids[taken]))
-    sample, sample_ids, chance, leverage = (
-        all_rows(comm, values[taken])[order] for values in (rows, ids, chance, leverage)
-    )
-    weights = (1 / np.minimum(chance, 1)).astype(rows.dtype)
+    n, draws = comm.allreduce(len(rows)), uniform(substream(seed, "sample"), ids, 1)[:, 0]
+    shares = (1 / n + leverage / comm.allreduce(float(leverage.sum(dtype=np.float64)))) / 2
+
+    def drawn(per_cluster: int) -> list[np.ndarray]:
+        size = max(per_cluster * k, _LEAST_SAMPLE)
+        chance = np.minimum(size * shares, 1) if n > size else np.ones(len(rows))
+        taken = np.flatnonzero(draws < chance)
+        order = np.argsort(all_rows(comm, ids[taken]))
+        parts = (rows[taken], (1 / chance[taken]).astype(rows.dtype), ids[taken], leverage[taken])
+        return [all_rows(comm, part)[order] for part in parts]
+
+    sample, weights, *_ = everything = drawn(_SAMPLE_PER_CLUSTER)
+    # A start passes over its rows once for each cluster, so with many clusters it gets fewer.
+    has_many = _SAMPLE_PER_CLUSTER * k > 2 * _LEAST_SAMPLE
+    few, few_weights, few_ids, leverage = drawn(_SEEDING_PER_CLUSTER) if has_many else everything
 
     n_starts = n_starts or int(np.clip(120 // k, 4, 12))
     inertias, found = np.zeros(n_starts), np.zeros((n_starts, k, rows.shape[1]), rows.dtype)
     with one_thread():
         for start in range(comm.rank, n_starts, comm.size):
             start_seed = substream(seed, f"start {start}")
-            if start == 0 and k <= min(sample.shape):
-                jitter = 1 + 1e-3 * uniform(start_seed, sample_ids, 1)[:, 0]  # Breaks ties.
-                centres = _pivoted_start(sample, (np.sqrt(leverage) * jitter).astype(rows.dtype), k)
+            if start == 0 and k <= min(few.shape):
+                jitter = 1 + 1e-3 * uniform(start_seed, few_ids, 1)[:, 0]  # Breaks ties.
+                emphasis = (np.sqrt(leverage) * jitter).astype(rows.dtype)
+                centres = _pivoted_start(few, emphasis, k)
             else:
-                centres = _greedy_start(sample, weights, sample_ids, k, start_seed)
+                centres = _greedy_start(few, few_weights, few_ids, k, start_seed)
             # Rows of a component with no centre are equally far from all; break that tie.
             centres = centres * np.linspace(0.98, 1, k, dtype=rows.dtype)[:, None]
             labels, found[start] = lloyd(MPI.COMM_SELF, sample, weights, centres, _SAMPLE_PASSES)

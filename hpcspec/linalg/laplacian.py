@@ -15,6 +15,7 @@ import numpy as np
 
 from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.linalg.assemble import with_unit_diagonal
+from hpcspec.linalg.gram import gram
 from hpcspec.linalg.petsc import petsc_matrix
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.jit import kernel
@@ -182,24 +183,41 @@ class Laplacian:
             z_factors,
         )  # fmt: skip
 
-    def apply(self, block: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """out <- A block. Collective."""
+    def _products(self, block: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Each panel's columns, and this rank's rows of it and of A times it, as work space."""
         x, y = self.panel(0, block.dtype), self.panel(1, block.dtype)
         for columns in column_panels(block.shape[1]):
             x[self.own] = block[:, columns]
             self.step(x, y)
-            out[:, columns] = y[self.own]
+            yield columns, x[self.own], y[self.own]
+
+    def apply(self, block: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """out <- A block. Collective."""
+        for columns, _, products in self._products(block):
+            out[:, columns] = products
         return out
+
+    def projected(
+        self, block: np.ndarray, picks: np.ndarray | slice = slice(0)
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """block^T M block, block^T M A block, and the rows `picks` of A block. Collective.
+
+        M is `unit_mass`. Both are symmetric, so only their lower halves are summed.
+        """
+        pencil, picked = np.zeros((2, block.shape[1], block.shape[1])), []
+        mass = self.unit_mass.astype(block.dtype, copy=False)
+        for columns, x, y in self._products(block):
+            first = columns.start
+            pencil[:, first:, columns] = gram(self.comm, block, mass, x, y, first=first)
+            pencil[:, columns, columns.stop :] = pencil[:, columns.stop :, columns].swapaxes(1, 2)
+            picked.append(y[picks].copy())
+        return pencil[0], pencil[1], np.hstack(picked)
 
     def residuals(self, block: np.ndarray, values: np.ndarray, out: np.ndarray) -> np.ndarray:
         """out <- A block - block diag(values); returns the columns' M-norms. Collective."""
-        x, y = self.panel(0, block.dtype), self.panel(1, block.dtype)
         squares = np.zeros(len(values))
-        for columns in column_panels(block.shape[1]):
-            x[self.own] = block[:, columns]
-            self.step(x, y)
+        for columns, x, y in self._products(block):
             _subtract_scaled(
-                y[self.own], x[self.own], values[columns], self.unit_mass, out, columns.start,
-                squares[columns],
-            )  # fmt: skip
+                y, x, values[columns], self.unit_mass, out, columns.start, squares[columns]
+            )
         return np.sqrt(reduced(self.comm, squares))

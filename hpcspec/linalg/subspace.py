@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from hpcspec.linalg.gram import gram
+from hpcspec.linalg.kmeans import cluster_totals
 from hpcspec.linalg.laplacian import Laplacian
 from hpcspec.linalg.tall import combine, ritz_pairs, row_chunks, spread
+from hpcspec.parallel.exchange import reduced
+from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.random import RowSample, bits, substream
 from hpcspec.parallel.simd import LANES
 
@@ -31,6 +33,15 @@ def dependence_cut(dtype: Any) -> float:
 def block_width(count: int) -> int:
     """Columns of a block: the spare ones speed convergence and expose repeated eigenvalues."""
     return -(-(count + max(4, count // 5)) // LANES) * LANES
+
+
+@kernel
+def _write_signs(flips: np.ndarray, sizes: np.ndarray, block: np.ndarray) -> None:
+    first = np.uint64(block.shape[1] - flips.shape[1])
+    for i in range(len(block)):
+        size = sizes[i]
+        for j in range(np.uint64(flips.shape[1])):
+            block[i, first + j] = (np.float32(flips[i, j]) - np.float32(0.5)) * size
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +77,25 @@ class Problem:
         """Write the components' indicators into the leading columns."""
         block[:, : self.n_null] = self.component[:, None] == np.arange(self.n_null)
 
-    def randomise(self, block: np.ndarray, purpose: str) -> None:
-        """Fill `block` with signs hashed from the ids, of even size and length 1 in the M-norm."""
+    def randomise(self, block: np.ndarray, purpose: str, first: int = 0) -> None:
+        """Fill the columns from `first` on with signs hashed from the ids, of even size and length
+        1 in the M-norm."""
         size = (np.maximum(self.mass, 1e-12) * (self.operator.graph.layout.n / 4)) ** -0.5
-        size = size.astype(block.dtype)[:, None]
-        flips = bits(substream(self.seed, purpose), self.operator.graph.ids, block.shape[1])
+        seed, ids = substream(self.seed, purpose), self.operator.graph.ids
+        for rows in row_chunks(len(block), 4):
+            flips = bits(seed, ids[rows], block.shape[1] - first)
+            _write_signs(flips, size[rows].astype(block.dtype), block[rows])
+
+    def deflate(self, block: np.ndarray) -> None:
+        """Put the null vectors in the leading columns, and take them from the rest. Collective."""
+        if not self.n_null:
+            return
+        mass = self.mass.astype(block.dtype)
+        totals = reduced(self.comm, cluster_totals(block, mass, self.component, self.n_null))
+        means = (totals[:, :-1] / totals[:, -1:]).astype(block.dtype)
         for rows in row_chunks(*block.shape):
-            np.multiply(flips[rows] - np.float32(0.5), size[rows], out=block[rows])
+            block[rows] -= means.take(self.component[rows], axis=0)
+        self.set_null_vectors(block)
 
     def rayleigh_ritz(self, block: np.ndarray, rough_spares: bool = False) -> Subspace:
         """Rotate `block`, in place, into M-orthonormal Ritz vectors. Collective.
@@ -81,21 +104,21 @@ class Problem:
         are left as they are, with a normalised Laplacian's mean eigenvalue of 1.
         """
         self.set_null_vectors(block)
-        products = np.empty_like(block)
+        tested = self.test_rows
         for attempt in range(self.width):
-            self.operator.apply(block, products)
-            inner, energy = gram(self.comm, block, self.mass, block, products)
+            inner, energy, images = self.operator.projected(block, tested.local)
             values, coefficients = ritz_pairs(
                 inner, energy, self.n_null, dependence_cut(block.dtype)
             )
-            rows, images = (self.test_rows.gather(b) @ coefficients for b in (block, products))
+            wanted = coefficients[:, : self.count]
+            residuals = images @ wanted - block[tested.local] @ (wanted * values[: self.count])
             combine(block, coefficients)
             missing = self.width - len(values)
             if missing:
-                self.randomise(block[:, len(values) :], f"refill {attempt}")
+                self.randomise(block, f"refill {attempt}", first=len(values))
             if len(values) >= (self.count if rough_spares else self.width):
                 padded = np.r_[values, np.full(missing, max(values[-1], 1))]
-                return Subspace(self, block, padded, images - rows * values)
+                return Subspace(self, block, padded, tested.joined(residuals))
         raise ArithmeticError("random vectors did not complete the block")
 
     def best_within(self, trusted: np.ndarray, *others: np.ndarray) -> Subspace:
@@ -110,9 +133,7 @@ class Problem:
         for part, first in zip(parts, borders, strict=False):
             basis[:, first : first + part.shape[1]] = part
         if width > self.width:
-            products = self.operator.apply(basis, np.empty_like(basis))
-            inner, energy = gram(self.comm, basis, self.mass, basis, products)
-            del products
+            inner, energy, _ = self.operator.projected(basis)
             used = np.flatnonzero(inner.diagonal())
             among, n_trusted = np.ix_(used, used), int((used < borders[1]).sum())
             lowest = ritz_pairs(inner[among], energy[among], 0, _NEW_DIRECTION, n_trusted)[1]

@@ -90,4 +90,8 @@ class RowSample:
 
     def gather(self, values: np.ndarray) -> np.ndarray:
         """The sampled rows of `values` on every rank, in hash order. Collective."""
-        return all_rows(self.comm, values[self.local])[self.order]
+        return self.joined(values[self.local])
+
+    def joined(self, sampled: np.ndarray) -> np.ndarray:
+        """`gather` for an array of only this rank's sampled rows. Collective."""
+        return all_rows(self.comm, sampled)[self.order]

@@ -49,6 +49,10 @@ def _row_vector(panel: Any) -> _Vector:
     return _Vector(panel.dtype, LANES)
 
 
+def _lanes(start: int, stop: int) -> ir.Constant:
+    return ir.Constant(ir.VectorType(I32, stop - start), list(range(start, stop)))
+
+
 def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any, lanes: int) -> Any:
     data = array_data(context, builder, signature.args[0], arguments[0])
     row = context.cast(builder, arguments[1], signature.args[1], types.intp)
@@ -58,7 +62,10 @@ def _row_pointer(context: Any, builder: Any, signature: Any, arguments: Any, lan
 
 @intrinsic
 def load(_typing: Any, panel: Any, row: Any) -> Lowering:
-    """One row of a C-ordered panel: LANES floats, or twice as many bfloat16."""
+    """One row of a C-ordered panel: LANES floats, or twice as many bfloat16.
+
+    Of the latter, every other one comes first, which spares a shuffle here and in `store`.
+    """
     vector = _row_vector(panel)
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -66,9 +73,11 @@ def load(_typing: Any, panel: Any, row: Any) -> Lowering:
         value = builder.load(pointer, align=2)
         if panel.dtype != types.uint16:
             return value
-        wide = builder.zext(value, ir.VectorType(I32, vector.lanes))
-        upper = builder.shl(wide, splat(builder, I32(16), vector.lanes))
-        return builder.bitcast(upper, context.get_value_type(vector))
+        pairs = builder.bitcast(value, ir.VectorType(I32, LANES))
+        lower_ones = builder.shl(pairs, splat(builder, I32(16), LANES))
+        upper_ones = builder.and_(pairs, splat(builder, I32(-1 << 16), LANES))
+        both = builder.shuffle_vector(lower_ones, upper_ones, _lanes(0, 2 * LANES))
+        return builder.bitcast(both, context.get_value_type(vector))
 
     return vector(panel, row), lower
 
@@ -91,8 +100,14 @@ def store(_typing: Any, panel: Any, row: Any, vector: Any) -> Lowering:
         if panel.dtype == types.uint16:
             value = builder.bitcast(value, ir.VectorType(I32, vector.lanes))
             value = builder.add(value, splat(builder, I32(0x8000), vector.lanes))  # Rounds.
-            value = builder.lshr(value, splat(builder, I32(16), vector.lanes))
-            value = builder.trunc(value, ir.VectorType(ir.IntType(16), vector.lanes))
+            first, second = (
+                builder.shuffle_vector(value, value, _lanes(a, a + LANES)) for a in (0, LANES)
+            )
+            pairs = builder.or_(
+                builder.lshr(first, splat(builder, I32(16), LANES)),
+                builder.and_(second, splat(builder, I32(-1 << 16), LANES)),
+            )
+            value = builder.bitcast(pairs, ir.VectorType(ir.IntType(16), vector.lanes))
         pointer = _row_pointer(context, builder, signature, arguments, vector.lanes)
         builder.store(value, pointer, align=2)
 
@@ -107,7 +122,7 @@ def _move_part(context: Any, builder: Any, signature: Any, arguments: Any) -> An
     first = builder.add(builder.mul(row, width), column)
     place = builder.gep(array_data(context, builder, array, arguments[0]), [first])
     left = splat(builder, builder.trunc(builder.sub(width, column), I32), LANES)
-    mask = builder.icmp_signed("<", ir.Constant(left.type, list(range(LANES))), left)
+    mask = builder.icmp_signed("<", _lanes(0, LANES), left)
     operands = [*value, builder.bitcast(place, vector.as_pointer()), I32(1), mask]
     operands += [] if value else [ir.Constant(vector, None)]
     kind = ir.FunctionType(ir.VoidType() if value else vector, [each.type for each in operands])
@@ -148,8 +163,7 @@ def lane_sum(_typing: Any, vector: Any) -> Lowering:
     def lower(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         total, half = arguments[0], vector.lanes
         while half := half // 2:
-            places = ir.VectorType(I32, half)
-            parts = (ir.Constant(places, list(range(a, a + half))) for a in (0, half))
+            parts = (_lanes(a, a + half) for a in (0, half))
             total = builder.fadd(*(builder.shuffle_vector(total, total, part) for part in parts))
         return builder.extract_element(total, I32(0))
 

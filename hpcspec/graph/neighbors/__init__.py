@@ -47,10 +47,13 @@ class Neighbours:
     """Their squared distances over 4^exponent; for the cosine metric, 2 - 2 cos."""
     exponent: int
     facts: dict[str, Any]
+    is_spatial: bool = False
+    """Whether the rows are points in few dimensions."""
 
     def packed(self) -> Work:
         rows = {"ids": self.ids, "positions": self.positions, "squares": self.squares}
-        return Work(rows, {"exponent": self.exponent, "facts": self.facts})
+        values = {"exponent": self.exponent, "facts": self.facts, "is_spatial": self.is_spatial}
+        return Work(rows, values)
 
     @classmethod
     def unpacked(cls, comm: MPI.Intracomm, work: Work) -> Neighbours:
@@ -102,7 +105,7 @@ def _searched(
         keys, lists = approximate_neighbours(X, layout, k, recall, seed, facts)
     return Neighbours(
         RowLayout.of(comm, len(keys)), ids_of(keys), positions_of(lists.keys), lists.squares,
-        space.exponent, facts,
+        space.exponent, facts, space.is_spatial,
     )  # fmt: skip
 
 

@@ -92,6 +92,7 @@ def _search(
     """Returns the number of distances that it took."""
     last, measured = squares.shape[1] - 1, 0
     stack, stack_squares = np.empty(len(nodes), np.uint64), np.empty(len(nodes))
+    hit_squares, hit_keys = np.empty(_LEAF_SIZE), np.empty(_LEAF_SIZE, np.int64)
     for q in range(len(queries)):
         stack[0], stack_squares[0], height = 0, 0.0, 1
         while height:
@@ -110,12 +111,15 @@ def _search(
             if square > worst:
                 continue
             measured += nodes[node, _STOP] - nodes[node, _START]
+            hits = np.uint64(0)  # Listing them first spares a branch that cannot be predicted.
             for i in range(np.uint64(nodes[node, _START]), np.uint64(nodes[node, _STOP])):
                 square = 0.0
                 for axis in range(len(axes)):
                     square += (points[i, axis] - queries[q, axis]) ** 2
-                if square <= squares[q, last] and point_keys[i] != query_keys[q]:
-                    insert_sorted(squares, keys, q, square, point_keys[i])
+                hit_squares[hits], hit_keys[hits] = square, point_keys[i]
+                hits += np.uint64((square <= worst) & (point_keys[i] != query_keys[q]))
+            for hit in range(hits):
+                insert_sorted(squares, keys, q, hit_squares[hit], hit_keys[hit])
     return measured
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from hpcspec.graph.neighbors.lists import Lists, LocalSearch, ids_of, make_keys, search_all_ranks
-from hpcspec.parallel.exchange import all_rows
 from hpcspec.parallel.random import RowSample, substream
 from hpcspec.parallel.rows import RowLayout
 
@@ -45,8 +44,7 @@ class Witnesses:
 
     def shared(self, lists: Lists) -> Lists:
         """All witnesses' lists, from those of this rank's own. Collective."""
-        comm, order = self._layout.comm, self._sample.order
-        return Lists(all_rows(comm, lists.squares)[order], all_rows(comm, lists.keys)[order])
+        return Lists(self._sample.joined(lists.squares), self._sample.joined(lists.keys))
 
     def places_in(self, found: Lists) -> np.ndarray:
         """Where each true neighbour stands in `found`; one past the end if it is absent."""
