@@ -90,7 +90,7 @@ class ModularityClustering(ClusterMixin, LabelsNewRows, RemembersGraph):
         X, layout = self._checked_input(X, report)
         if k is not None and k > layout.n:
             raise InputError(f"n_clusters={k} is more than the {layout.n} samples")
-        self._divide(self._graph(X, layout, seed, report), layout, seed, report)
+        self._divide(*self._merged_graph(X, layout, seed, report, k or 1), seed, report)
         self.report_ = report.facts
         return self
 

@@ -85,13 +85,15 @@ class Partitioner:
         That holds for every neighbour graph and most meshes, and for hardly any real network.
         """
         comm, lengths = self.layout.comm, np.diff(self.graph.indptr)
-        fewest = comm.allreduce(int(lengths[lengths > 0].min(initial=self.layout.n)), op=MPI.MIN)
-        linked = self.layout.n - self.components.isolated
+        fewest = comm.allreduce(
+            int(lengths[lengths > 0].min(initial=self.graph.layout.n)), op=MPI.MIN
+        )
+        linked = self.graph.layout.n - self.components.isolated
         return bool(2 * fewest * linked < comm.allreduce(int(lengths.sum())))
 
     def n_major(self, counts: Sequence[int] | None) -> int:
         k = max(counts) if counts else _NOMINAL_CLUSTERS
-        return major_components(self.components, k, self.layout.n)
+        return major_components(self.components, k, self.graph.layout.n)
 
     def _core(self, n_kept: int, share: float) -> tuple[Adjacency, np.ndarray, np.ndarray | None]:
         """The graph of the largest components, its vertices' components, and their tau."""
@@ -105,7 +107,7 @@ class Partitioner:
 
     def lowest_values(self, count: int) -> np.ndarray:
         """Estimates, for a graph with fewer components than that."""
-        count, seed = min(count, self.layout.n), self.settings.seed
+        count, seed = min(count, self.graph.layout.n), self.settings.seed
         with self.report.stage("eigensolve"):
             return estimate_eigenvalues(
                 self.graph, self.components.rank, count, tau=None, seed=seed
@@ -133,7 +135,9 @@ class Partitioner:
         def n_kept_for(k: int) -> int:
             if are_chosen:
                 return min(self.n_major(None), k)
-            return components_to_keep(self.components, k, self.layout.n, spare_minor=not share)
+            return components_to_keep(
+                self.components, k, self.graph.layout.n, spare_minor=not share
+            )
 
         for n_kept, group in groupby(sorted(counts), n_kept_for):
             core, component, tau = self._core(n_kept, share)

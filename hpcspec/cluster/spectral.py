@@ -86,7 +86,8 @@ class SpectralClustering(ClusterMixin, LabelsNewRows, EmbedsNewRows, RemembersGr
         X, layout = self._checked_input(X, report)
         if counts and max(counts) > layout.n:
             raise InputError(f"n_clusters={max(counts)} is more than the {layout.n} samples")
-        graph = self._graph(X, layout, seed, report)
+        most = max(counts) if counts else self.max_clusters or 1
+        graph, layout = self._merged_graph(X, layout, seed, report, most)
         listed = max(counts) if counts else (self.max_clusters or MOST_CLUSTERS) + 1
         components = reported_components(graph, listed, report)
         features = None if self.affinity == "precomputed" else X

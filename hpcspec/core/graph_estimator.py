@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from hpcspec.core.inputs import as_sparse
 from hpcspec.core.options import check_choice, check_count, check_positive
 from hpcspec.core.scaling import fit_scaling
 from hpcspec.graph.components import Components
+from hpcspec.graph.copies import MergedLayout, merged_if_crowded
 from hpcspec.graph.neighbors import Neighbours, find_neighbours
 from hpcspec.graph.neighbors.recall import USUAL_RECALL
 from hpcspec.graph.precomputed import SYMMETRISE_RULES, given_graph
@@ -102,33 +104,60 @@ class GraphEstimator(Estimator):
         """Keep what new rows will need, in an estimator that takes them. Collective."""
 
     def _graph(self, X: Matrix, layout: RowLayout, seed: int, report: Report) -> Adjacency:
+        """The graph with a vertex for each row. Collective."""
+        return self._merged_graph(X, layout, seed, report, layout.n)[0]
+
+    def _merged_graph(
+        self, X: Matrix, layout: RowLayout, seed: int, report: Report, count: int
+    ) -> tuple[Adjacency, RowLayout]:
+        """The graph for `count` clusters or vectors, and the layout to `place` its results with.
+
+        Where copies crowd the neighbours out, they share a vertex. Collective.
+        """
         if self.affinity == "precomputed":
             with report.stage("graph"):
                 graph = given_graph(X, layout, self.symmetrise)
                 self._remember(layout.comm, X, None, seed)
         else:
-            with report.stage("neighbors"):
-                neighbours = find_neighbours(
-                    X,
-                    layout,
-                    min(int(self.n_neighbors), layout.n - 1),
-                    metric=self.metric,
-                    search=self.neighbor_search,
-                    recall=self.recall,
-                    seed=seed,
-                )
-            report.facts["neighbors"] = neighbours.facts
-            if self.recall is None and neighbours.facts["recall"] < USUAL_RECALL:
-                report.warn(
-                    f"the neighbour search stopped at recall {neighbours.facts['recall']:.2f}, "
-                    "since these rows are nearly equally far from many others; "
-                    f"set recall={USUAL_RECALL} to search longer"
-                )
+            neighbours = self._nearest(X, layout, seed, report)
+            if count < layout.n and (merged := merged_if_crowded(X, layout, neighbours, count)):
+                return self._graph_of_distinct(X, merged, neighbours, seed, report), merged
             with report.stage("graph"):
-                graph = neighbour_graph(neighbours, self.weights, self.gamma)
+                graph = self._joined(neighbours, report)
                 self._remember(layout.comm, X, neighbours, seed)
         report.facts["graph"] = graph_sizes(graph)
+        return graph, layout
+
+    def _graph_of_distinct(
+        self, X: Matrix, merged: MergedLayout, crowded: Neighbours, seed: int, report: Report
+    ) -> Adjacency:
+        rows = X[np.flatnonzero(merged.counts)]
+        neighbours = self._nearest(rows, RowLayout.of(merged.comm, rows.shape[0]), seed, report)
+        with report.stage("graph"):
+            graph = merged.weighted(self._joined(neighbours, report))
+            # New rows are searched for among all rows, and judged by the distinct ones' scales.
+            last = neighbours.squares[:, -1:] * 4.0 ** (neighbours.exponent - crowded.exponent)
+            kept = replace(crowded, ids=merged.indices(), squares=merged.place(last, graph.ids))
+            self._remember(merged.comm, X, kept, seed)
+        report.facts["graph"] = graph_sizes(graph) | {"copies": merged.n - graph.layout.n}
         return graph
+
+    def _nearest(self, X: Matrix, layout: RowLayout, seed: int, report: Report) -> Neighbours:
+        with report.stage("neighbors"):
+            return find_neighbours(
+                X, layout, min(int(self.n_neighbors), layout.n - 1), metric=self.metric,
+                search=self.neighbor_search, recall=self.recall, seed=seed,
+            )  # fmt: skip
+
+    def _joined(self, neighbours: Neighbours, report: Report) -> Adjacency:
+        report.facts["neighbors"] = neighbours.facts
+        if self.recall is None and neighbours.facts["recall"] < USUAL_RECALL:
+            report.warn(
+                f"the neighbour search stopped at recall {neighbours.facts['recall']:.2f}, "
+                "since these rows are nearly equally far from many others; "
+                f"set recall={USUAL_RECALL} to search longer"
+            )
+        return neighbour_graph(neighbours, self.weights, self.gamma)
 
     def _how_to_connect(self) -> str:
         if self.affinity == "precomputed":

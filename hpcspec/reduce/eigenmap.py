@@ -78,7 +78,9 @@ class LaplacianEigenmap(EmbedsNewRows, RemembersGraph):
         check_positive("tol", self.tol, maximum=0.1)
         check_count("max_iter", self.max_iter)
         X, layout = self._checked_input(X, report)
-        self._embed(self._graph(X, layout, seed, report), layout, seed, report)
+        self._embed(
+            *self._merged_graph(X, layout, seed, report, int(self.n_components)), seed, report
+        )
         self.report_ = report.facts
         return self
 

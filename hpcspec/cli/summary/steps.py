@@ -42,6 +42,8 @@ def graph(facts: Facts) -> str:
     line, components = count(facts["edges"], "edge"), facts.get("components")
     if "n_neighbors" in facts:
         line = f"{facts['n_neighbors']:,} neighbours each, {facts['weights']} weights, {line}"
+    if "copies" in facts:
+        line += f" between {count(facts['vertices'], 'distinct row')}"
     if components:
         line += f", {count(components, 'component')}"
     return f"{line} of sizes {some(facts['component_sizes'])}" if (components or 1) > 1 else line
