@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from hpcspec.parallel.exchange import csr_from_parts, reduced
 from hpcspec.parallel.rows import RowLayout
-from hpcspec.reduce.features import CentredRows, dense, pass_on
+from hpcspec.reduce.features import CentredRows, dense, pass_on, stored_counts
 
 FORMED_ORDER = 4096
 """No square matrix of a higher order is formed, unless most of its eigenvectors are asked for."""
@@ -37,7 +37,7 @@ class UsedColumns(Coordinates):
 
     def __init__(self, features: CentredRows, layout: RowLayout) -> None:
         X = features.X
-        self._used = reduced(layout.comm, np.bincount(X.indices, minlength=X.shape[1])) > 0
+        self._used = stored_counts(X, layout.comm) > 0
         self._used[0] = True  # Rows that are all empty still need a width.
         if not self._used.all():
             places = np.cumsum(self._used) - 1

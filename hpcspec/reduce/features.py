@@ -15,6 +15,18 @@ from hpcspec.linalg import sparse_products
 from hpcspec.parallel.exchange import reduced, swap_counts, swap_rows, swap_sparse_rows
 from hpcspec.parallel.jit import kernel
 from hpcspec.parallel.rows import Matrix, RowLayout
+from hpcspec.parallel.simd import (
+    LANES,
+    NARROW_LANES,
+    add_scaled,
+    aligned_zeros,
+    convert,
+    load,
+    load_narrow,
+    load_part,
+    store,
+    subtract,
+)
 from hpcspec.reduce import thin_products
 
 CHUNK_ENTRIES = 1 << 20
@@ -27,10 +39,13 @@ _CROWDED = 0.05
 
 @kernel
 def _add_offsets(X: np.ndarray, origin: np.ndarray, codes: np.ndarray, sums: np.ndarray) -> None:
+    """`origin` and the rows of `sums` are filled up to a multiple of LANES."""
+    panels = origin.shape[1] // LANES
     for i in range(len(X)):
-        row, total = X[i], sums[codes[i]]
-        for j in range(len(origin)):
-            total[j] += row[j] - origin[j]
+        for panel in range(panels):
+            offsets = subtract(convert(load_part(X, i, panel * LANES), sums), load(origin, panel))
+            place = codes[i] * panels + panel
+            store(sums, place, add_scaled(load(sums, place), 1, offsets))
 
 
 @kernel
@@ -46,6 +61,28 @@ def _add_stored(
             offset = values[e] - origin[j]
             sums[code, j] += weight * (offset * offset if is_squared else offset)
             stored[code, j] += weight
+
+
+@kernel
+def _count(places: np.ndarray, counts: np.ndarray) -> None:
+    """`np.bincount` would first widen all the places."""
+    for place in places:
+        counts[np.uint64(place)] += 1
+
+
+@kernel
+def _add_scatter_times(
+    starts: np.ndarray, columns: np.ndarray, values: np.ndarray, V: np.ndarray, sums: np.ndarray
+) -> None:
+    """Add X'(XV + V[-1]) to `sums`, and to its last row the column sums of the bracket."""
+    last = len(V) - 1
+    for i in range(len(starts) - 1):
+        entries, y = range(np.uint64(starts[i]), np.uint64(starts[i + 1])), load_narrow(V, last)
+        for e in entries:
+            y = add_scaled(y, values[e], load_narrow(V, columns[e]))
+        for e in entries:
+            store(sums, columns[e], add_scaled(load_narrow(sums, columns[e]), values[e], y))
+        store(sums, last, add_scaled(load_narrow(sums, last), 1, y))
 
 
 @kernel
@@ -85,13 +122,21 @@ def summed_offsets(X: Matrix, origin: np.ndarray, codes: np.ndarray, n_classes: 
     """For each class, the sum of x - origin over this rank's rows."""
     m, codes = X.shape[1], codes.astype(np.int64, copy=False)
     if isinstance(X, np.ndarray):
-        sums = np.zeros((n_classes, m))
-        _add_offsets(np.ascontiguousarray(X), origin, codes, sums)
-        return sums
+        padded, sums = np.vsplit(aligned_zeros((1 + n_classes, m + -m % LANES), np.float64), [1])
+        padded[:, :m] = origin
+        _add_offsets(np.ascontiguousarray(X), padded, codes, sums)
+        return sums[:, :m]
     sums, stored = np.zeros((2, n_classes, m))
     ones = np.ones(len(codes))
     _add_stored(X.indptr, X.indices, X.data, origin, codes, ones, False, sums, stored)
     return sums - (np.bincount(codes, minlength=n_classes)[:, None] - stored) * origin
+
+
+def stored_counts(X: sp.csr_array, comm: MPI.Comm) -> np.ndarray:
+    """The entries that all ranks store in each column. Collective."""
+    counts = np.zeros(X.shape[1], np.int64)
+    _count(X.indices, counts)
+    return reduced(comm, counts)
 
 
 def column_means(X: Matrix, layout: RowLayout) -> np.ndarray:
@@ -166,6 +211,16 @@ class CentredRows:
         for rows, chunk in self._chunks(CHUNK_ENTRIES, first):
             product += chunk.T @ Y[rows]
         return product
+
+    def scatter_times(self, V: np.ndarray) -> np.ndarray:
+        """(X - mean)'(X - mean) V. A sparse row serves both products while it is at hand."""
+        if not self.is_sparse or V.shape[1] > NARROW_LANES:
+            return self.transposed_times(self.times(V))
+        X, used = self.X, slice(V.shape[1])
+        panel, sums = aligned_zeros((2, self.width + 1, NARROW_LANES), np.float64)
+        panel[:-1, used], panel[-1, used] = V, -self.mean @ V
+        _add_scatter_times(X.indptr, X.indices, X.data, panel, sums)
+        return sums[:-1, used] - np.outer(self.mean, sums[-1, used])
 
     def squares(self, weights: np.ndarray | None = None) -> np.ndarray:
         """Each column's sum of squares, with a weight for each row."""

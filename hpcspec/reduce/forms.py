@@ -19,6 +19,7 @@ from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.linalg.laplacian import Laplacian, column_panels
 from hpcspec.parallel.exchange import Route, reduced
 from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.simd import LANES
 from hpcspec.reduce.features import CentredRows, column_means, summed_offsets
 
 WIDEST_PANEL = 1024
@@ -27,6 +28,7 @@ FLOAT32_SQUARES = (1e-18, 1e18)
 # Panels that pass through the samples are within these widths, and hold about so many entries.
 _SAMPLE_PANELS = (32, 256)
 _SAMPLE_ENTRIES = 1 << 22
+_WIDEST_MOVED = 128
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -135,18 +137,36 @@ class GraphForms(Forms):
         self._laplacian = Laplacian(graph, np.full(len(graph.ids), volume))
         self._route = Route(self.comm, layout.owners(graph.ids))
         self._asked = self._route.send(graph.ids) - layout.start
-        self._degrees = np.empty(layout.n_local)
-        self._degrees[self._asked] = self._route.send(graph.degrees / volume)
+        self._shares, self._degrees = graph.degrees / volume, np.empty(layout.n_local)
+        self._degrees[self._asked] = self._route.send(self._shares)
+
+    def _pulled(self, Y: np.ndarray) -> np.ndarray:
+        """LY / vol, for a panel in the graph's order."""
+        laplacian, used = self._laplacian, (self._laplacian.own, slice(Y.shape[1]))
+        x, y = (laplacian.panel(number, np.float64) for number in range(2))
+        x[used] = Y
+        laplacian.step(x, y)
+        return y[used]
 
     def weigh(self, Y: np.ndarray) -> Pair:
-        laplacian, pulled = self._laplacian, np.empty(Y.shape)
-        x, y = (laplacian.panel(number, np.float64) for number in range(2))
+        pulled, route = np.empty(Y.shape), self._route
         for columns in column_panels(Y.shape[1]):
-            used = laplacian.own, slice(columns.stop - columns.start)
-            x[used] = self._route.reply(Y[:, columns], self._asked)
-            laplacian.step(x, y)
-            pulled[self._asked, columns] = self._route.send(y[used])
+            there = self._pulled(route.reply(Y[:, columns], self._asked))
+            pulled[self._asked, columns] = route.send(there)
         return pulled, self._degrees[:, None] * Y
+
+    def matrices(self, layout: RowLayout) -> list[np.ndarray]:
+        """Narrow rows make the trip themselves, and only one way."""
+        if self.rows.is_sparse or layout.n > _WIDEST_MOVED:
+            return super().matrices(layout)
+        rows = CentredRows(self._route.reply(self.rows.X, self._asked), self.rows.mean)
+
+        def panel(columns: slice) -> list[np.ndarray]:
+            Y = rows.columns(columns)
+            blocks = self._pulled(Y), np.multiply(Y, self._shares[:, None], out=Y)
+            return [rows.transposed_times(block)[columns.start :] for block in blocks]
+
+        return assembled(layout, panel, LANES)
 
     def trace(self) -> float:
         return self.comm.allreduce(self.rows.squares(self._degrees).sum())

@@ -95,9 +95,7 @@ class _Covariance:
         rows, factor = self.rows, 1 / (self.n * self.trace)
         if self.is_wide:
             return rows.times(reduced(self.comm, rows.transposed_times(V * factor)))
-        return (
-            self.layout.summed(rows.transposed_times(rows.times(all_rows(self.comm, V)))) * factor
-        )
+        return self.layout.summed(rows.scatter_times(all_rows(self.comm, V))) * factor
 
     def _block(self, count: int) -> int:
         """A pass over a large array costs about the same for any narrow block."""

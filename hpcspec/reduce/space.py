@@ -9,10 +9,9 @@ import scipy.sparse as sp
 
 from hpcspec.core.scaling import fit_scaling
 from hpcspec.parallel.errors import InputError
-from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
-from hpcspec.reduce.features import CentredRows, column_means
+from hpcspec.reduce.features import CentredRows, column_means, stored_counts
 from hpcspec.reduce.kernel_columns import KernelColumns
 from hpcspec.reduce.kernel_features import KernelFeatures, fit_kernel_features
 from hpcspec.reduce.kernels import Kernel
@@ -36,7 +35,7 @@ def _centred(X: Matrix, mean: np.ndarray, layout: RowLayout) -> CentredRows:
     """
     if isinstance(X, np.ndarray):
         return CentredRows(X, mean)
-    is_full = reduced(layout.comm, np.bincount(X.indices, minlength=len(mean))) == layout.n
+    is_full = stored_counts(X, layout.comm) == layout.n
     removed, data = mean * is_full, X.data.astype(np.float64, copy=False)
     if is_full.any():
         data = data - removed[X.indices]

@@ -58,6 +58,7 @@ def test_pencils_match_their_definitions(comm, name, sizes, by_class, kind, spli
             for module in (local_forms, pair_weights):
                 patch.setattr(module, "WIDEST_SPARSE_BLOCK", 6)
             patch.setattr(local_forms, "_STRIP", 4)
+            patch.setattr(forms, "_WIDEST_MOVED", 6)
             patch.setattr(forms, "_SAMPLE_PANELS", (3, 3))
         pencil = pencil_for(comm, name, split(kind(X)), split(y), split(sp.csr_array(W)))
     A1, A2 = oracles.pencil_of(name, X, y, None, W)
@@ -85,6 +86,8 @@ def test_thin_products_match_blas(shape):
     rows, B, Y = CentredRows(X, mean), rng.normal(size=(m, width)), rng.normal(size=(n, width))
     np.testing.assert_allclose(rows.times(B), (X - mean) @ B, atol=1e-12)
     np.testing.assert_allclose(rows.transposed_times(Y), (X - mean).T @ Y, atol=1e-12)
+    for form in (rows, CentredRows(sp.csr_array(X), mean)):
+        np.testing.assert_allclose(form.scatter_times(B), (X - mean).T @ rows.times(B), atol=1e-9)
     scatter = np.tril(rows.scatter(slice(0, m)))
     np.testing.assert_allclose(scatter, np.tril((X - mean).T @ (X - mean)), atol=1e-12)
 
