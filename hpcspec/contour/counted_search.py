@@ -177,11 +177,7 @@ class CountedSearch:
         """One run at the shift. Returns how many eigenpairs it added in the gap."""
         pencil, pad = self.pencil, self._pad(gap) + _CLUSTER * gap.width
         known = self._take(gap.lower - 2 * pad, gap.upper + 2 * pad)
-        marks = sorted(self.marks)
-        below = int(np.interp(shift, marks, [self.marks[mark] for mark in marks]))
-        transform = ShiftInvert(
-            self.shifts.inverse(shift, below), shift, gap.lower - pad, gap.upper + pad
-        )
+        transform = ShiftInvert(self.shifts.inverse(shift), shift, gap.lower - pad, gap.upper + pad)
         aim, room = self.accuracy.aim(pencil, gap.lower, gap.upper), room_for(gap.missing, width)
         seed = substream(self.seed, f"run {self.runs}")
         run = Run(pencil, transform, known, width=width, room=room + width, seed=seed)

@@ -53,7 +53,7 @@ class DenseShifts:
         whole = self.layout.move(self._shifted(shift), RowLayout.first_only(comm, self.layout.n))
         return comm.bcast(negative_eigenvalues(whole) if comm.rank == 0 else None)
 
-    def inverse(self, shift: complex, _below: int = 0) -> Callable[[np.ndarray], np.ndarray]:
+    def inverse(self, shift: complex) -> Callable[[np.ndarray], np.ndarray]:
         """The product with (A - shift B)^-1."""
         return DenseFactor(self._shifted(shift), self.layout, overwrite=True).solve
 

@@ -38,7 +38,7 @@ _OUT_OF_MEMORY = (-13, -19)
 _FIRST_HEADROOM, _MOST_HEADROOM = 50, 10_000
 # A factor that takes more bytes, and more operations, for each entry of the matrix repays
 # the slower ordering by METIS.
-_MODEST_BYTES, _MODEST_FLOPS = 250, 5000
+_MODEST_BYTES, MODEST_FLOPS = 250, 5000
 _LEAST_MEGABYTES = 50
 
 
@@ -192,7 +192,7 @@ class System:
         if self._is_tentative:
             if (flops := self.mumps.getMumpsRinfog(1)) > self._most_flops:
                 raise WorkError(f"take {flops:.1g} operations")
-            if flops > _MODEST_FLOPS * self._nonzeros:
+            if flops > MODEST_FLOPS * self._nonzeros:
                 controls[_ORDERING] = _METIS  # Where it is missing, MUMPS chooses another.
             controls[_MEGABYTES], self._is_tentative = self._megabytes, False
         elif code in _NEEDS_HEADROOM and controls[_HEADROOM] <= _MOST_HEADROOM:

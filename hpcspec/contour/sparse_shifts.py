@@ -17,7 +17,7 @@ from hpcspec.contour.petsc_system import (
     direct_solver,
     minimum_degree_order,
 )
-from hpcspec.contour.thin_factor import is_thin, thin_inverse
+from hpcspec.contour.thin_factor import ThinFactor
 from hpcspec.linalg.petsc import load_petsc
 from hpcspec.parallel.errors import ConvergenceError, InputError
 from hpcspec.parallel.rows import RowLayout
@@ -61,10 +61,15 @@ class SparseShifts:
         self._both.sort_indices()
         self._order: np.ndarray | slice = slice(None)
         self._places: np.ndarray | None = None
+        self._thin: ThinFactor | None = None
         if self.has_inertia:
             self._reorder()
-        self.fill = Fill(layout.comm.allreduce(self._both.nnz), 0)
-        """Only a lower bound until a real shift has been factorised."""
+        if self._places is not None and not PETSc.Options(INERTIA_PREFIX).getAll():
+            self._thin = ThinFactor.of(self._both, self._places, budget)
+        self.fill = (
+            self._thin.fill if self._thin else Fill(layout.comm.allreduce(self._both.nnz), 0)
+        )
+        """Without a thin factor, only a lower bound until a real shift has been factorised."""
         self._systems: dict[str, System] = {}
         self._factored_at: dict[str, complex] = {}
         self.factorisations = 0
@@ -82,7 +87,8 @@ class SparseShifts:
             self._both = sp.csc_array(parts, shape=rows.shape).tocsr()
 
     def close(self) -> None:
-        """Free the PETSc objects."""
+        """Free the factors."""
+        self._thin = None
         self._factored_at.clear()
         while self._systems:
             self._systems.popitem()[1].destroy()
@@ -120,8 +126,17 @@ class SparseShifts:
                 self.fill = system.fill()
         return self._systems[INERTIA_PREFIX]
 
+    def _thin_at(self, shift: float) -> ThinFactor:
+        assert self._thin is not None
+        if shift != self._factored_at.get("thin"):
+            self._thin.factorise(self._shifted(shift))
+            self._factored_at["thin"] = shift
+        return self._thin
+
     def count_below(self, shift: float) -> int:
         """The number of eigenvalues below `shift`, by Sylvester's law of inertia."""
+        if self._thin and (count := self._thin_at(shift).negative_pivots()) is not None:
+            return count
         system = self._real_system(shift)
         if system.mumps is None:
             raise InputError(f"only MUMPS can count; drop the -{INERTIA_PREFIX}pc_ options")
@@ -129,14 +144,12 @@ class SparseShifts:
 
     @property
     def has_quick_solves(self) -> bool:
-        return self.layout.comm.size == 1 and is_thin(self.layout.n, self.fill)
+        return self._thin is not None
 
-    def inverse(self, shift: float, below: int = 0) -> Callable[[np.ndarray], np.ndarray]:
-        """The product with (A - shift B)^-1. About `below` eigenvalues lie below the shift."""
-        if self.has_quick_solves:
-            product = thin_inverse(self._shifted(shift), self._places, below)
-            if product is not None:
-                return product
+    def inverse(self, shift: float) -> Callable[[np.ndarray], np.ndarray]:
+        """The product with (A - shift B)^-1."""
+        if self._thin and self._thin_at(shift).solves():
+            return lambda Y: self._thin_at(shift).solve(Y)
         return lambda Y: self._solved(self._real_system(shift), Y, shift)
 
     def _solved(self, system: System, Y: np.ndarray, at: complex) -> np.ndarray:

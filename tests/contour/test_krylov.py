@@ -16,7 +16,7 @@ from hpcspec.contour import (
 from hpcspec.contour.front import eigenpairs
 from hpcspec.contour.options import ContourOptions
 from hpcspec.contour.pencil import Pencil, Window
-from hpcspec.contour.petsc_system import Fill
+from hpcspec.contour.petsc_system import Budget, Fill
 from hpcspec.linalg import rowmatrix
 from hpcspec.parallel import memory
 from hpcspec.parallel.grid import GridShape
@@ -108,28 +108,53 @@ def test_a_count_that_cannot_be_met_raises_on_every_rank(comm, monkeypatch):
         solve(comm, dense_pencil(np.linspace(0, 2, 21)), Window(0.35, 0.65))
 
 
-@pytest.mark.parametrize("shift", [0.01, 2.37, 3.9])
-@pytest.mark.parametrize("is_ordered", [False, True])
-def test_a_thin_factor_solves_blocks_of_any_width(shift, is_ordered):
-    K = sp.csr_array(grid_laplacian(20)[0] - shift * sp.eye_array(400))
-    order = np.random.default_rng(0).permutation(400)
-    places = np.argsort(order).astype(np.int32) if is_ordered else None
-    inverse = thin_factor.thin_inverse(K[order][:, order] if is_ordered else K, places, 150)
+def thin_factor_of(K, monkeypatch, order=None):
+    monkeypatch.setattr(thin_factor, "_FEWEST_ROWS", 1)
+    order = np.arange(K.shape[0]) if order is None else order
+    ordered = sp.csr_array(K)[order][:, order]
+    factor = thin_factor.ThinFactor.of(ordered, np.argsort(order).astype(np.int32), Budget(1e9))
+    factor.factorise(ordered)
+    return factor
+
+
+@pytest.mark.parametrize("shift", [-1, 0.1, 2.37, 3.9])
+@pytest.mark.parametrize("seed", [None, 0, 1])
+def test_a_thin_factor_counts_and_solves_blocks_of_any_width(monkeypatch, shift, seed):
+    L, values = grid_laplacian(20)
+    K = sp.block_diag([L - shift * sp.eye_array(400), [[2]], [[1, 0.5], [0.5, 1]]], "csr")
+    order = None if seed is None else np.random.default_rng(seed).permutation(403)
+    factor = thin_factor_of(K, monkeypatch, order)
+    assert factor.negative_pivots() in [(values < shift).sum(), *[None] * (shift > 1)]
+    assert factor.solves()
     for width in (1, 8, 11):
-        X = np.random.default_rng(width).standard_normal((400, width))
-        np.testing.assert_allclose(inverse(K @ X), X, atol=1e-8)
+        X = np.random.default_rng(width).standard_normal((403, width))
+        np.testing.assert_allclose(factor.solve(K @ X), X, atol=1e-8)
 
 
-def test_a_matrix_that_needs_much_pivoting_gets_no_thin_factor():
-    K = sp.csr_array(grid_laplacian(20)[0] - 4.00001 * sp.eye_array(400))
-    assert thin_factor.thin_inverse(K, None, 200) is None
+@pytest.mark.parametrize("shift", [4, 4 + 1e-11])
+def test_a_thin_factor_that_needs_pivoting_neither_counts_nor_solves(monkeypatch, shift):
+    factor = thin_factor_of(grid_laplacian(20)[0] - shift * sp.eye_array(400), monkeypatch)
+    assert factor.negative_pivots() is None and not factor.solves()
+
+
+@pytest.mark.parametrize("budget", [Budget(1e4), Budget(1e9, 1e4)])
+def test_no_thin_factor_is_made_beyond_the_budget(budget):
+    assert thin_factor.ThinFactor.of(grid_laplacian(50)[0], np.arange(2500), budget) is None
+
+
+@pytest.mark.parametrize("window", [Window(0, 0.02), Window(0.99, 1), Window(1, 1.01)])
+def test_a_grid_has_its_known_eigenvalues_with_or_without_pivoting(comm, window):
+    L, values = grid_laplacian(50)
+    found = solve(comm, (L, 4 * sp.eye_array(2500, format="csr")), window)[0].values
+    np.testing.assert_allclose(4 * found, values[window.select(values / 4, 1e-12)], atol=1e-10)
 
 
 def test_thin_factors_and_the_product_kernel_give_the_dense_answer(comm, monkeypatch):
     used = []
     monkeypatch.setattr(thin_factor, "_FEWEST_ROWS", 1)
     monkeypatch.setattr(rowmatrix, "_ROWS_FOR_KERNEL", 1)
-    monkeypatch.setattr(thin_factor, "uniform", lambda *a: used.append(a) or np.ones((200, 1)))
+    honest = thin_factor._forward
+    monkeypatch.setattr(thin_factor, "_forward", lambda *a: used.append(honest(*a)))
     matrices = random_graph(200)
     assert_matches(solve(comm, matrices, Window(0.2, 0.8))[0], matrices, 0.2, 0.8)
     assert comm.allreduce(len(used))
@@ -138,8 +163,8 @@ def test_thin_factors_and_the_product_kernel_give_the_dense_answer(comm, monkeyp
 def test_solves_with_few_digits_are_refined(comm, monkeypatch):
     honest = dense_shifts.DenseShifts.inverse
 
-    def rough(own, shift, below):
-        inverse = honest(own, shift, below)
+    def rough(own, shift):
+        inverse = honest(own, shift)
         return lambda Y: inverse(Y) * (1 + 1e-8 * np.cos(own.layout.indices()))[:, None]
 
     monkeypatch.setattr(dense_shifts.DenseShifts, "inverse", rough)
