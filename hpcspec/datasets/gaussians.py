@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from hpcspec.core.options import check_count, check_positive
 from hpcspec.datasets.recipe import CHUNK_ENTRIES, Recipe
@@ -46,7 +45,8 @@ class Gaussians(Recipe):
 
     def _centres(self, name: str, separation: float) -> np.ndarray:
         centres = self._generator(f"centres {name}").standard_normal((self.k, self.widths[name]))
-        nearest = KDTree(centres).query(centres, [2])[0].min()
+        gaps = (centres[:i] - centres[i] for i in range(1, self.k))
+        nearest = np.sqrt(min((np.einsum("ij,ij->i", g, g).min() for g in gaps), default=np.inf))
         return (centres * (separation / nearest)).astype(np.float32)
 
     def _missing(self, chunk: int, count: int) -> np.ndarray:

@@ -37,8 +37,8 @@ if TYPE_CHECKING:
 
 Packed = TypeVar("Packed")
 
-_PLAIN_FROM_BYTES = 4 << 20
-"""For less, loading the kernels takes longer than they save."""
+_PLAIN_FROM_BYTES = 2 << 20
+"""For less on a rank, loading the kernels takes longer than they save."""
 _NULLS = sorted({"NaN", *(form for word in MISSING for form in (word, word.upper()))})
 
 
@@ -240,7 +240,7 @@ def _repays_kernels(size: int) -> bool:
     if "numba" in sys.modules:
         return size >= _PLAIN_FROM_BYTES
     # A script will start numba anyway, but a command that has use for it has done so by now.
-    return size >= _PLAIN_FROM_BYTES * (32 if hpcspec._is_command else 4)
+    return size >= _PLAIN_FROM_BYTES * (48 if hpcspec._is_command else 4)
 
 
 def _read_text(
@@ -249,7 +249,7 @@ def _read_text(
 ) -> None:  # fmt: skip
     quoted = any("text" in dialect.kinds for dialect in dialects)
     blocks = share_blocks(comm, [dialect.body for dialect in dialects], quoted)
-    is_large = _repays_kernels(sum(dialect.body.size for dialect in dialects))
+    is_large = _repays_kernels(sum(dialect.body.size for dialect in dialects) // comm.size)
     parsers = [_Parser(dialect, columns, is_large) for dialect in dialects]
 
     def work(block: Block) -> tuple[int, Packed]:
