@@ -44,7 +44,7 @@ def records(lines: Iterable[str], separator: str, strict: bool = False) -> Itera
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     first_line = 0
     for cells in reader:
-        yield Record(first_line, reader.line_num, [cell.strip() for cell in cells])
+        yield Record(first_line, reader.line_num, list(map(str.strip, cells)))
         first_line = reader.line_num
 
 

@@ -74,6 +74,8 @@ def _looks_like_times(dialect: Dialect, column: int) -> bool:
 
 def has_integer_ids(dialect: Dialect, column: int) -> bool:
     cells = [cell for cell in dialect.cells(column) if not is_missing(cell)]
+    if re.fullmatch(r"(?:(?:0|[1-9][0-9]*)\0)*", "\0".join([*cells, ""])):
+        return True
     numbers = [plain_number(cell, dialect.decimal) for cell in cells]
     if None in numbers or any(re.fullmatch(r"0\d+", cell) for cell in cells):
         return False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -86,13 +87,16 @@ def _numbers_are_names(path: Path, numbers: list[list[str]]) -> bool:
 def _has_known_name(rows: list[list[str]], expected: tuple[str, ...], graph: bool) -> bool:
     """Whether the first row holds a usual column name that is not also a value below it."""
     wanted = {name.strip().casefold() for name in expected}
-    below = {cell for row in rows[1:] for cell in row if cell[:1].isalpha()}
-    names = [cell.casefold() for cell in rows[0] if cell[:1].isalpha() and cell not in below]
+    cells = [cell for cell in rows[0] if cell[:1].isalpha()]
+
+    def has(is_known: Callable[[str], object]) -> bool:
+        known = (cell for cell in cells if is_known(cell.casefold()))
+        return any(all(cell not in row for row in rows[1:]) for cell in known)
+
     if graph and len(rows[0]) <= 3:
-        return all(any(map(end.fullmatch, names)) for end in (SOURCE_NAMES, TARGET_NAMES))
-    return any(
-        name in wanted or LABEL_NAMES.fullmatch(name) or name.isalpha() and ID_NAMES.fullmatch(name)
-        for name in names
+        return has(SOURCE_NAMES.fullmatch) and has(TARGET_NAMES.fullmatch)
+    return has(
+        lambda n: n in wanted or LABEL_NAMES.fullmatch(n) or n.isalpha() and ID_NAMES.fullmatch(n)
     )
 
 

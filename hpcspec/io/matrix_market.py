@@ -98,7 +98,7 @@ def _read_entries(
         columns.append(edge_weight if graph else Column(n_indices, "number"))
 
     def pack(values: list[Any]) -> list[np.ndarray]:
-        indices = [np.subtract(index, 1, dtype=kind) for index in values[:n_indices]]
+        indices = [index.astype(kind) - 1 for index in values[:n_indices]]
         return [*indices, *map(np.array, values[n_indices:])]
 
     pieces = list(map(list, zip(*read_columns(comm, [banner.dialect], columns, pack), strict=True)))

@@ -7,19 +7,18 @@ import scipy.sparse as sp
 from mpi4py import MPI
 
 from hpcspec.linalg.symmetry import survey
-from hpcspec.parallel.exchange import csr_from_parts, index_type, swap_counts, swap_rows
+from hpcspec.parallel.exchange import csr_from_parts, index_type, offsets_of, swap_counts, swap_rows
 from hpcspec.parallel.rows import RowLayout
 
 
-def _may_be_mirrored(
-    comm: MPI.Comm, sources: np.ndarray, targets: np.ndarray, weights: np.ndarray | None
-) -> bool:
-    """Whether half of the edges lead upwards, and their sources never fall. Collective."""
-    if comm.allreduce(2 * int(np.count_nonzero(sources < targets)) - len(sources)):
-        return False
-    ends = comm.allreduce([*sources[:1].tolist(), *sources[-1:].tolist()])
-    is_odd = (sources[1:] < sources[:-1]).any() or not (weights is None or weights.all())
-    return not comm.allreduce(bool(is_odd), op=MPI.LOR) and ends == sorted(ends)
+def _runs(comm: MPI.Comm, sources: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The row of each run of edges, and the runs' borders, if the rows never fall. Collective."""
+    starts = np.flatnonzero(np.concatenate([sources[:1] >= 0, sources[1:] != sources[:-1]]))
+    rows = sources[starts].astype(np.int64)
+    ends = comm.allreduce([*rows[:1].tolist(), *rows[-1:].tolist()])
+    if comm.allreduce(bool((rows[1:] < rows[:-1]).any()), op=MPI.LOR) or ends != sorted(ends):
+        return None
+    return rows, np.append(starts, len(sources))
 
 
 def rows_if_mirrored(
@@ -27,17 +26,19 @@ def rows_if_mirrored(
 ) -> sp.csr_array | None:
     """This rank's rows, if there are no loops, repeats or zeros either. Collective."""
     comm, kind = layout.comm, index_type(layout.n)
-    if not _may_be_mirrored(comm, sources, targets, weights):
+    if comm.allreduce(2 * int(np.count_nonzero(sources < targets)) - len(sources)):
         return None
-    sent = np.diff(np.searchsorted(sources, layout.offsets.astype(kind)))
-    arriving = swap_counts(comm, sent)
+    if (runs := _runs(comm, sources)) is None:
+        return None
+    (owners, borders), cuts = runs, np.searchsorted(runs[0], layout.offsets)
+    sent = np.diff(cuts), np.diff(borders[cuts])
+    of_runs, of_edges = ((counts, swap_counts(comm, counts)) for counts in sent)
+    owners, lengths = (swap_rows(comm, part, *of_runs) for part in (owners, np.diff(borders)))
+    indptr = offsets_of(np.bincount(owners - layout.start, lengths, layout.n_local).astype(int))
 
     def own(values: np.ndarray, dtype: type) -> np.ndarray:
-        return swap_rows(comm, values.astype(dtype, copy=comm.size == 1), sent, arriving)
+        return swap_rows(comm, values.astype(dtype, copy=comm.size == 1), *of_edges)
 
-    indptr = np.searchsorted(
-        own(sources, kind), np.arange(layout.start, layout.stop + 1, dtype=kind)
-    )
     if weights is None:
         data = np.ones(indptr[-1], np.float32)
     else:
@@ -48,4 +49,5 @@ def rows_if_mirrored(
         rows.data.astype(float, copy=False), rows.indices, rows.indptr, layout.n
     )
     is_symmetric, loops = survey(doubles, layout)
-    return rows if is_symmetric and not comm.allreduce(loops + len(data) - rows.nnz) else None
+    flaws = loops + len(data) - rows.nnz + (not rows.data.all())
+    return rows if is_symmetric and not comm.allreduce(flaws) else None

@@ -17,8 +17,10 @@ from mpi4py import MPI
 from hpcspec.io.arrow_views import as_numpy
 from hpcspec.io.blocks import Body
 from hpcspec.io.careful import Column, NotAnInteger
+from hpcspec.io.cells import ID_NAMES
 from hpcspec.io.dataset import TEXT_OPTIONS, ReadOptions
 from hpcspec.io.dialect import Dialect, Shards
+from hpcspec.io.header import SOURCE_NAMES, TARGET_NAMES
 from hpcspec.io.source import Source, reading
 from hpcspec.parallel.errors import InputError, together
 from hpcspec.parallel.exchange import offsets_of, swap_counts, transfer
@@ -26,6 +28,7 @@ from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.rows import RowLayout, local_rows
 
 _MISSING = "the value is missing"
+_MOST_OF_AN_EDGE_LIST = 4
 _BATCH_CELLS = 1 << 21
 _KINDS = {
     "flag": [pa.types.is_boolean],
@@ -68,21 +71,40 @@ def _list_length(values: pa.Array) -> int:
 
 
 def _cells(values: pa.Array) -> list[str]:
+    if values.null_count == len(values):
+        return [""] * len(values)
     try:
         return [text or "" for text in values.cast(pa.string()).to_pylist()]
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # Such as structs and pictures.
         return [""] * len(values)
 
 
+def _measurements(schema: pa.Schema, index: list[Any]) -> set[str]:
+    """Columns that can only be features, so that their first values need not be decoded."""
+    floats = [field.name for field in schema if pa.types.is_floating(field.type)]
+    roles = (ID_NAMES, SOURCE_NAMES, TARGET_NAMES)
+    return {
+        name
+        for name in floats[_MOST_OF_AN_EDGE_LIST:]
+        if name not in index
+        if not (name[-2:] in ("Id", "ID") or any(r.fullmatch(name.casefold()) for r in roles))
+    }
+
+
 def _describe(file: Any, path: Path, shards: Shards) -> Dialect:
-    batch = next(file.iter_batches(200, use_threads=False), None)
+    schema = file.schema_arrow
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    unseen = _measurements(schema, index) if len(set(schema.names)) == len(schema) else set()
+    seen = [name for name in schema.names if name not in unseen] if unseen else None
+    batch = next(file.iter_batches(200, columns=seen, use_threads=False), None)
     if batch is None or not batch.num_columns:
         raise InputError(f"{path} has no rows of data")
-    index = (file.schema_arrow.pandas_metadata or {}).get("index_columns", [])
     dialect = Dialect(Body(path, 0, 0, b"", 0), "", [], shards=shards)
     names: list[str] = []
     cells = []
-    for name, values in zip(batch.schema.names, batch.columns, strict=True):
+    decoded = iter(batch.columns)
+    for name in schema.names:
+        values = pa.nulls(len(batch), pa.float64()) if name in unseen else next(decoded)
         if name in index:
             dialect.stated_ids.append(len(names))
         if length := _list_length(values):

@@ -44,12 +44,15 @@ def _parse(
                         end += 1
                     offsets[which, row + 1] = end
             elif is_whole:
-                is_negative = text[at] == _MINUS
-                first = at + np.uint64(is_negative)
-                at, digits = append_digits(text, first, np.uint64(0))
+                sign = 1
+                if text[at] == _MINUS:  # Ids are seldom negative, so the digits need not wait.
+                    first, sign = at + _ONE, -1
+                    at, digits = append_digits(text, first, np.uint64(0))
+                else:
+                    at, digits = append_digits(text, first, np.uint64(0))
                 if not 0 < np.int64(at - first) < MOST_DIGITS:
                     return False
-                numbers[np.uint64(slot), row] = np.int64(digits) * (1 - 2 * is_negative)
+                numbers[np.uint64(slot), row] = sign * np.int64(digits)
             else:
                 at, value = number_at(text, at, point)
                 if np.isnan(value):

@@ -46,9 +46,9 @@ def _usual_width(rows: list[Record]) -> int:
 
 def _choose_separator(lines: list[str]) -> str:
     """The separator that splits the rows evenly, and into the most numbers."""
-    scores = {}
+    scores, text = {}, "".join(lines)
     for separator in _SEPARATORS:
-        if separator != WHITESPACE and not any(separator in line for line in lines):
+        if separator not in text and not (separator == WHITESPACE and "\t" in text):
             continue
         rows = _filled(lines, separator)
         width, later = _usual_width(rows), rows[len(rows) // 2 :]

@@ -41,6 +41,14 @@ def test_a_column_of_lists_is_a_matrix(saved):
     assert np.array_equal(read(path), local_rows(np.c_[X[:, 0], X]))
 
 
+def test_a_late_column_of_floats_has_the_role_of_its_name(saved):
+    wide = {f"x{j}": X[:, j % 3] for j in range(6)}
+    path = saved("t.parquet", writer(wide | {"index": X[:, 0], "id": np.arange(11.0)[::-1]}))
+    rows, ids = read(path, return_ids=True)
+    assert np.array_equal(rows, local_rows(np.c_[X, X, X[:, 0]]))
+    assert gather_rows(ids).tolist() == list(range(11))[::-1]
+
+
 def test_the_index_of_a_data_frame_is_no_feature(saved):
     table = pa.table({"u": X[:, 0], "v": X[:, 1], "patient": [5, 3, 8, 1, 0, 2, 9, 7, 4, 6, 11]})
     table = table.replace_schema_metadata({"pandas": '{"index_columns": ["patient"]}'})
