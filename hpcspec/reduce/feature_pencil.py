@@ -19,13 +19,14 @@ from hpcspec.linalg.operators import (
 )
 from hpcspec.linalg.replicated import on_first_rank
 from hpcspec.linalg.tall_svd import tall_qr
+from hpcspec.linalg.ties import with_copies
 from hpcspec.parallel.errors import ConvergenceError, InputError
 from hpcspec.parallel.exchange import all_rows, reduced
 from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.random import signs, substream, uniform
 from hpcspec.parallel.rows import RowLayout
 from hpcspec.reduce.coordinates import Coordinates, SpanCoordinates
-from hpcspec.reduce.forms import Blend, Forms, Pair
+from hpcspec.reduce.forms import Blend, FisherForms, Forms, Pair
 from hpcspec.reduce.space import FeatureSpace, require_variance
 
 _TOLERANCE = 1e-8
@@ -39,6 +40,7 @@ _FORMED_COPIES = 5
 _BLOCK_COPIES = 18
 _DEFLATED = 48
 _SINGULAR = 1e-12
+_LEAST_GAIN = 1e-4
 
 
 class FeaturePencil(ABC):
@@ -158,6 +160,7 @@ class FormedPencil(FeaturePencil):
             )
         self.formed = Pencil(A1, A2, layout, (0.0, top))
         self.b_diagonal, self._is_clear = self.formed.b_diagonal, self.rho > _SINGULAR * trace
+        self._spread = forms.spread if isinstance(forms, FisherForms) else None
 
     def times(self, V: np.ndarray) -> Pair:
         return self.formed.A.times(V), self.formed.B.times(V)
@@ -172,7 +175,22 @@ class FormedPencil(FeaturePencil):
     def solve(self, Y: np.ndarray) -> np.ndarray:
         return self._factor.solve(Y)
 
+    def _by_class_means(self, count: int) -> IteratedPairs | None:
+        """FDA's A2 - A1 is S'S with a row for each class, so A2^-1 S' spans all below 1."""
+        if self._spread is None or not (self._is_clear and count < len(self._spread) < self.n / 4):
+            return None
+        S = self._spread[:, self.layout.start : self.layout.stop]
+        V = self.solve(S.T)
+        gains, mix = on_first_rank(self.comm, np.linalg.eigh, reduced(self.comm, S @ V))
+        wanted = slice(-1, -1 - with_copies(1 - gains[::-1], count), -1)
+        if gains[wanted][-1] < _LEAST_GAIN:
+            return None
+        values, V = (1 - gains[wanted]).clip(0), V @ (mix[:, wanted] / np.sqrt(gains[wanted]))
+        return IteratedPairs(values, V, self.formed.residuals(values, V), 0)
+
     def lowest(self, count: int) -> Eigenpairs:
+        if direct := self._by_class_means(count):
+            return self._reported("class means", direct, count)
         if self.n > _LAPACK_ORDER and count < _LAPACK_SHARE * self.n and self._is_clear:
             factor = DenseFactor(self.formed.A.rows, self.layout)
             try:

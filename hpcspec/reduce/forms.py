@@ -193,10 +193,14 @@ class ClassForms(Forms):
         sums = summed_offsets(self.rows.X, self.rows.mean, self.codes, len(self.sizes))
         return reduced(self.comm, sums) / self.sizes[:, None]
 
+    @property
+    def spread(self) -> np.ndarray:
+        """A row for each class, whose Gram matrix is the covariance of the class means."""
+        return self.offsets * np.sqrt(self.sizes / self.n)[:, None]
+
     def between(self, layout: RowLayout) -> np.ndarray:
         """The rows in `layout` of the covariance of the class means."""
-        spread = self.offsets * np.sqrt(self.sizes / self.n)[:, None]
-        return spread[:, layout.start : layout.stop].T @ spread
+        return self.spread[:, layout.start : layout.stop].T @ self.spread
 
 
 class FisherForms(ClassForms):

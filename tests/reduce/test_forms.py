@@ -165,3 +165,15 @@ def test_lada_of_cut_classes_ignores_the_unit_of_float32_rows(monkeypatch, unit)
         for factor in (1, unit)
     )
     np.testing.assert_allclose(other, usual, atol=1e-3)
+
+
+@pytest.mark.parametrize(("equal_means", "solver"), [(False, "class means"), (True, "dense")])
+def test_fda_of_few_classes_solves_for_their_means(equal_means, solver):
+    X, y = np.random.default_rng(0).normal(size=(120, 30)), np.arange(120) % 4
+    if equal_means:
+        X[y == 3] = X[y == 2]
+    model = FDA().fit(lopsided(X), lopsided(y))
+    assert model.report_["eigensolver"]["solver"] == solver
+    values, vectors = la.eigh(*oracles.pencil_of("fda", X, y, None, None))
+    np.testing.assert_allclose(model.eigenvalues_, values[:3], atol=1e-12)
+    np.testing.assert_allclose(abs(model.components_[:2]), abs(vectors.T[:2]), atol=1e-9)
