@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from mpi4py import MPI
 
 from hpcspec.core.footprint import GraphPlan, largest, planned
 from hpcspec.core.new_points import LACKS_TRAINING_ROWS, EmbedsNewRows, LabelsNewRows
@@ -14,6 +15,7 @@ from hpcspec.core.options import check_count
 from hpcspec.core.training import Linker, Training
 from hpcspec.graph.links import Links
 from hpcspec.graph.neighbors import Neighbours, find_neighbours
+from hpcspec.linalg.tall import row_chunks
 from hpcspec.multiview.base import MultiViewEstimator
 from hpcspec.multiview.linkers import LandmarkLinker, SpacesLinker, as_training, replicated
 from hpcspec.multiview.sampling import sampled_views
@@ -26,6 +28,7 @@ from hpcspec.parallel.rows import Matrix, RowLayout
 _LANDMARKS, _LANDMARKS_PER_CLUSTER = 200_000, 200
 _LANDMARK_REACH = 0.6
 _LINKS = 10
+_CHUNK_ROWS = 1 << 16
 
 
 def _usual_landmarks(k: int) -> int:
@@ -100,12 +103,9 @@ class LinkedViews(LabelsNewRows, EmbedsNewRows, MultiViewEstimator):
         if share == 1:
             return held / ranks + fit
         # Every rank gets a copy of the landmarks, and an index of them.
-        links = between(40, 60) * _LINKS * len(spaces) + between(8, 24) * k
-        extension = (
-            (links * n + held) * (1 - share) / ranks
-            + between(2, 4) * held * share
-            + between(0, 200) * n * share
-        )
+        copies = between(2, 4) * held * share + between(8 * k, 200 + 8 * k) * n * share
+        links = (between(40, 60) * _LINKS * len(spaces) + held / n) * min(n / ranks, _CHUNK_ROWS)
+        extension = copies + links + between(16 + 4 * k, 40 + 8 * k) * n / ranks
         return held * (1 + share) / ranks + largest(fit, extension)
 
     def _landmarks(
@@ -152,32 +152,50 @@ class LinkedViews(LabelsNewRows, EmbedsNewRows, MultiViewEstimator):
             for settings in self._link_settings_:
                 if "reach" in (search := settings["search"]):
                     settings["search"] = search | {"reach": share * search["reach"]}
-            self.labels_ = layout.place(self.labels_, ids)
-            self.embedding_ = layout.place(self.embedding_, ids)
-            others = np.flatnonzero(~layout.place(np.ones(len(ids), bool), ids))
-            links = self._new_linker(layout).links([X[others] for X in spaces])
-            labels, k = self.labels_, self.n_clusters_
-            self.embedding_[others] = self._embedding_along(links)
-            labels[others] = self._labels_along(links)
+            labels, k = self._taken_from_landmarks(spaces, layout, ids), self.n_clusters_
             if eligible is not None:
                 labels[~eligible] = np.argmax(report.facts["clusters"]["sizes"])
                 self.embedding_[~eligible] = 0
             names, report.facts["clusters"]["sizes"] = names_and_sizes(labels, k, layout, report)
             self.labels_ = names[labels]
 
+    def _taken_from_landmarks(
+        self, spaces: list[Matrix], layout: RowLayout, ids: np.ndarray
+    ) -> np.ndarray:
+        """This rank's labels; `embedding_` gets its rows too. Collective.
+
+        With a copy of the landmarks' results, each rank goes on by itself, a chunk at a time.
+        """
+        labels, embedding = (layout.place(rows, ids) for rows in (self.labels_, self.embedding_))
+        others = np.flatnonzero(~layout.place(np.ones(len(ids), bool), ids))
+        self.labels_ = all_rows(layout.comm, self.labels_)
+        self.embedding_ = all_rows(layout.comm, self.embedding_)
+        linker = self._linker_among_landmarks()
+        for chunk in row_chunks(len(others), 1, _CHUNK_ROWS):
+            rows = others[chunk]
+            links = linker.links([X[rows] for X in spaces])
+            labels[rows], embedding[rows] = self._labels_along(links), self._embedding_along(links)
+        self.embedding_ = embedding
+        return labels
+
     def _landmark_trainings(self) -> list[Training]:
         pairs = zip(self._landmark_rows_, self._space_widths(), strict=True)
         return [as_training(*pair) for pair in pairs]
 
+    def _spaces_linker(self, layout: RowLayout, trainings: list[Training]) -> SpacesLinker:
+        weights = self.view_weights_ if len(trainings) > 1 else np.ones(1)
+        return SpacesLinker(layout, trainings, self._link_settings_, weights)
+
+    def _linker_among_landmarks(self) -> SpacesLinker:
+        alone = RowLayout.even(MPI.COMM_SELF, len(self._landmark_ids_))
+        return self._spaces_linker(alone, self._landmark_trainings())
+
     def _new_linker(self, layout: RowLayout) -> Linker:
-        settings = getattr(self, "_link_settings_", [])
-        weights = self.view_weights_ if len(settings) > 1 else np.ones(1)
         if hasattr(self, "_landmark_rows_"):
-            trainings = self._landmark_trainings()
-            return LandmarkLinker(layout, self._landmark_ids_, trainings, settings, weights)
+            return LandmarkLinker(layout, self._landmark_ids_, self._linker_among_landmarks())
         if not hasattr(self, "_trainings_"):
             raise InputError(LACKS_TRAINING_ROWS)
-        return SpacesLinker(layout, self._trainings_, settings, weights)
+        return self._spaces_linker(layout, self._trainings_)
 
     def _links(self, X: Any) -> Links:
         return self._ready().links(self._spaces(self._new_views(X)[0]))

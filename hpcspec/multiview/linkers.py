@@ -62,13 +62,8 @@ class SpacesLinker:
 class LandmarkLinker:
     """Links to the fitted samples `ids` alone, which every rank holds and searches by itself."""
 
-    def __init__(
-        self, layout: RowLayout, ids: np.ndarray, trainings: list[Training],
-        settings: list[dict[str, Any]], weights: np.ndarray,
-    ) -> None:  # fmt: skip
-        self.layout, self._ids = layout, ids
-        alone = RowLayout.even(MPI.COMM_SELF, len(ids))
-        self._linker = SpacesLinker(alone, trainings, settings, weights)
+    def __init__(self, layout: RowLayout, ids: np.ndarray, among_them: SpacesLinker) -> None:
+        self.layout, self._ids, self._linker = layout, ids, among_them
 
     def links(self, X: list[Matrix]) -> Links:
         """Collective."""

@@ -28,6 +28,7 @@ from hpcspec.parallel import memory
 from hpcspec.parallel.rows import RowLayout
 from tests.helpers import lopsided
 from tests.multiview import graph_oracles as oracle
+from tests.multiview.inputs import blobs, quiet_fit, split
 
 METHODS = [
     AMGL,
@@ -276,3 +277,13 @@ def test_unsettled_weights_are_reported():
 def test_bad_options(method, option, value):
     with pytest.raises(InputError, match=option):
         fitted(method, views_of(30)[0], **{option: value})
+
+
+@pytest.mark.mpi
+def test_samples_beyond_the_landmarks_get_what_new_ones_would(monkeypatch):
+    monkeypatch.setattr("hpcspec.multiview.linked._CHUNK_ROWS", 256)
+    views = split(blobs([300] * 3, [6, 9], 2)[0])
+    model = quiet_fit(AMGL(3, n_landmarks=200), views)
+    np.testing.assert_array_equal(model.predict(views, return_outliers=True)[0], model.labels_)
+    embedding = model.transform(views, return_outliers=True)[0]
+    np.testing.assert_allclose(embedding, model.embedding_, atol=1e-12)
