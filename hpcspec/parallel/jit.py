@@ -10,7 +10,7 @@ import numba
 import numba.extending
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-_TINY_ENTRIES = 3000
+_TINY_ENTRIES, _TINY_CALLS = 3000, 4
 
 
 def _compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
@@ -31,11 +31,16 @@ def kernel_unless_tiny(function: Callable[..., Any]) -> Callable[..., Any]:
     Its first argument's size must measure its work, and both must round alike.
     """
     compiled: Any = _compiled(function)
+    spent = 0
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
-        is_tiny = arguments[0].size <= _TINY_ENTRIES and not getattr(compiled, "signatures", True)
-        return (function if is_tiny else compiled)(*arguments)
+        nonlocal spent
+        spent += arguments[0].size
+        # Many tiny calls together repay the loading as well as one large one.
+        is_tiny = arguments[0].size <= _TINY_ENTRIES and spent <= _TINY_CALLS * _TINY_ENTRIES
+        is_loaded = getattr(compiled, "signatures", True)
+        return (function if is_tiny and not is_loaded else compiled)(*arguments)
 
     return run
 

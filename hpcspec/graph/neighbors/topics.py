@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse as sp
 
 from hpcspec.graph.neighbors.sparse_distances import squared_lengths
-from hpcspec.linalg.tall import row_chunks, unit_rows
+from hpcspec.linalg.sparse_products import times, transposed_times
+from hpcspec.linalg.tall import orthonormal_complement, row_chunks, unit_rows
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.random import signs, substream, uniform
 from hpcspec.parallel.rows import RowLayout
@@ -21,6 +21,7 @@ _CHUNK_ENTRIES = 1 << 21
 # This share of the mean count is added to each column's, or the rarest would weigh most.
 _PRIOR_COUNT = 0.25
 _TINY_SQUARE = 1e-200
+_ONLY_ROUNDING = 1e-12  # Directions past the sample's rank have no more weight than this.
 
 
 class Topics:
@@ -43,12 +44,12 @@ class Topics:
         for _ in range(_POWER_STEPS):
             images = np.zeros_like(basis)
             for part in parts:
-                images += part.T @ (part @ basis)
+                images += transposed_times(part, times(part, basis))
+            images = weights * reduced(comm, images)
             with one_thread():
-                Q, R = scipy.linalg.qr(weights * reduced(comm, images), mode="economic")
-            sizes = np.abs(R.diagonal())  # Past the sample's rank, directions are only rounding.
-            basis = np.ascontiguousarray(weights * Q * (sizes > 1e-9 * sizes.max()))
-        self._basis = basis.astype(np.float32)
+                rotation = orthonormal_complement(images.T @ images, 0, _ONLY_ROUNDING)
+                basis = weights * (images @ rotation)
+        self._basis = np.pad(basis, ((0, 0), (0, _DIRECTIONS - basis.shape[1]))).astype(np.float32)
 
     def _narrowed(self, X: sp.csr_array) -> tuple[sp.csr_array, np.ndarray]:
         """The rows at length 1, in the columns kept, and their lengths."""
