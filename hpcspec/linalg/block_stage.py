@@ -19,7 +19,10 @@ from hpcspec.parallel.resuming import safe_point
 
 # A block whose Ritz values all lie below this belongs to a graph that coarsens well.
 _MESH_LIKE = 0.2
-# In few dimensions that is certain, given this many neighbourhoods for each column.
+# A first round leaves values of about a quarter of the graph's dimension, over its own degree. In
+# more than five dimensions, labels are settled before coarse graphs have repaid their making.
+_FEW_DIMENSIONS = 1.3
+# Points in space need no such round, given this many neighbourhoods for each column.
 _NEIGHBOURHOODS_PER_COLUMN = 50
 # A filter that gains less than this power of e in a round is better used as a preconditioner, or
 # replaced by multigrid.
@@ -61,7 +64,9 @@ def _reordered(subspace: Subspace, positions: np.ndarray) -> Subspace:
 class BlockStage:
     """Collective. `problem` and `subspace` may hold the vertices in an order of their own."""
 
-    def __init__(self, problem: Problem, start: Subspace | None = None) -> None:
+    def __init__(
+        self, problem: Problem, start: Subspace | None = None, is_for_labels: bool = False
+    ) -> None:
         self._rounds = {"filter": 1, "lobpcg": 0}
         self._hierarchy: Hierarchy | None = None
         self._positions: np.ndarray | None = None
@@ -69,7 +74,8 @@ class BlockStage:
         self._levels: list[int] = []
         if start or not _is_plainly_a_mesh(problem):
             self.subspace = start or chebyshev.first_round(problem)
-            if not self._is_mesh_like():
+            reach = self.subspace.values[-1] * chebyshev.first_degree(problem)
+            if not self._is_mesh_like() or (is_for_labels and reach > _FEW_DIMENSIONS):
                 return
             del self.subspace
         self.subspace = self._multigrid(problem).start()

@@ -80,16 +80,19 @@ def filter_block(
         stored[:, columns] = x[used]
 
 
+def first_degree(problem: Problem) -> int:
+    """An eigenvector starts as one part in sqrt(n), and grows by a fixed factor per product."""
+    return round(np.log(problem.operator.graph.layout.n))
+
+
 def first_round(problem: Problem) -> Subspace:
     """Filter a random block. Its Ritz values tell a mesh from an expander."""
     block = np.empty((len(problem.mass), problem.width), np.float32)
     problem.randomise(block, "start")
     problem.deflate(block)
-    # An eigenvector starts as one part in sqrt(n), and grows by a fixed factor per product.
-    degree = round(np.log(problem.operator.graph.layout.n))
     # Rounding noise is harmless while the block is still mostly random.
     rough = problem.width > LANES and problem.operator.takes_bfloat16
-    filter_block(problem.operator, block, _FIRST_EDGE, degree, rough)
+    filter_block(problem.operator, block, _FIRST_EDGE, first_degree(problem), rough)
     return problem.rayleigh_ritz(block, rough_spares=True)
 
 

@@ -137,9 +137,8 @@ def lowest_eigenpairs(
     comm, n = graph.layout.comm, graph.layout.n
     problem, stretch = _posed(graph, component, count, tau, seed, least_spread)
     solve = Solve(tol, max_iter, report)
-    run = partial(
-        solve.run, problem, _densely, lambda *_: by_stage(BlockStage(problem), label_counts, solve)
-    )
+    stage = partial(BlockStage, problem, is_for_labels=bool(label_counts))
+    run = partial(solve.run, problem, _densely, lambda *_: by_stage(stage(), label_counts, solve))
     pairs = kept_pairs("eigenvectors", problem, [tol, max_iter, list(label_counts)], run, report)
     values = _unstretched(pairs.values, stretch)
     solve.rescale_residuals(1 / stretch)
