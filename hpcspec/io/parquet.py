@@ -173,18 +173,18 @@ def _dealt_batches(
     path: Path, fields: list[str], share: RowLayout, size: int
 ) -> Iterator[tuple[Path, int, pa.RecordBatch]]:
     """`_batches` for a file with too few row groups: each rank decodes some fields. Collective."""
-    comm, messages = share.comm, []
+    comm = share.comm
     with together(comm), _opened(path) as file:
         table = file.read(local_rows(fields, comm), use_threads=False)
         if len(table) != share.n:
             raise ValueError("it has fewer rows than it claims")
-    parts = [table[start:stop] for start, stop in pairwise(share.offsets.tolist())]
-    for rank, part in enumerate(parts):
-        messages.append(np.frombuffer(b"" if rank == comm.rank else _message(part), np.uint8))
+    messages = [_message(table[start:stop]) for start, stop in pairwise(share.offsets.tolist())]
+    del table
+    pa.default_memory_pool().release_unused()
     arriving = swap_counts(comm, np.array(list(map(len, messages))))
     received = [np.empty(count, np.uint8) for count in arriving]
     transfer(comm, enumerate(messages), enumerate(received))
-    parts = [pa.ipc.open_stream(m).read_all() if len(m) else parts[comm.rank] for m in received]
+    parts = [pa.ipc.open_stream(message).read_all() for message in received]
     columns = [column for part in parts for column in part.columns]
     names = [name for part in parts for name in part.column_names]
     batches = pa.Table.from_arrays(columns, names).to_batches(size)
@@ -192,14 +192,14 @@ def _dealt_batches(
     return ((path, int(start), batch) for start, batch in zip(starts, batches, strict=False))
 
 
-def _message(table: pa.Table) -> pa.Buffer:
+def _message(table: pa.Table) -> np.ndarray:
     def write(sink: Any) -> Any:
         with pa.ipc.new_stream(sink, table.schema) as stream:
             stream.write_table(table)
         return sink
 
-    message = pa.py_buffer(np.empty(write(pa.MockOutputStream()).size(), np.uint8))
-    write(pa.FixedSizeBufferWriter(message))
+    message = np.empty(write(pa.MockOutputStream()).size(), np.uint8)
+    write(pa.FixedSizeBufferWriter(pa.py_buffer(message)))
     return message
 
 
@@ -290,11 +290,13 @@ def parquet_blocks(
     assert shards
     share = RowLayout.even(comm, sum(map(sum, shards.row_groups.values())))
     work = f"reading the {share.n:,} rows of {dialect.body.path}"
-    require_memory(comm, 8.0 * share.n_local * len(columns), work, "use more hosts")
     fields = list(dict.fromkeys(shards.places[column.index][0] for column in columns))
     size = min(max(_BATCH_CELLS // len(columns), 1024), 1 << 16)
     (path, groups), *others = shards.row_groups.items()
-    if not others and len(groups) < comm.size <= len(fields):
+    is_dealt = not others and len(groups) < comm.size <= len(fields)
+    needed = 8.0 * share.n_local * len(columns) * (1 + is_dealt)
+    require_memory(comm, needed, work, "use more hosts")
+    if is_dealt:
         batches = _dealt_batches(path, fields, share, size)
     else:
         batches = _batches(shards, fields, share, size)

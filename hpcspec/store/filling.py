@@ -52,7 +52,7 @@ def _write_at(descriptor: int, place: int, left: np.ndarray) -> None:
     while len(left):
         count = os.pwrite(descriptor, left[:_PIECE_BYTES].data, place)
         if count == _PIECE_BYTES and hasattr(os, "posix_fadvise"):
-            # This starts the disk on the piece, and leaves it in the cache.
+            # This starts the disk on the piece. Pages that it has yet to write stay in the cache.
             os.posix_fadvise(descriptor, place, count, os.POSIX_FADV_DONTNEED)
         left, place = left[count:], place + count
 
