@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 from mpi4py import MPI
-from worker import _forget_peak, _megabytes
+from worker import forget_peak, megabytes_of
 
 from hpcspec.linalg.laplacian import Laplacian
 from hpcspec.parallel import exchange
@@ -63,15 +63,15 @@ class Meter:
         """The largest graph that was multiplied."""
         self.products: list[tuple[int, int]] = []
         """For each product with it, the bytes of a row and the bytes sent."""
-        _forget_peak()
-        self._idle, self._clock = _megabytes("VmRSS"), time.thread_time()
+        forget_peak()
+        self._idle, self._clock = megabytes_of("VmRSS"), time.thread_time()
 
     def turn_to(self, stage: str) -> None:
         """Close the accounts of the stage so far."""
         if self.stages[stage] is not self.now:
-            self.now["megabytes"] = max(self.now["megabytes"], _megabytes("VmHWM") - self._idle)
+            self.now["megabytes"] = max(self.now["megabytes"], megabytes_of("VmHWM") - self._idle)
             self.now["seconds"] += time.thread_time() - self._clock
-            _forget_peak()
+            forget_peak()
             self.now, self._clock = self.stages[stage], time.thread_time()
 
     def waiting(self, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

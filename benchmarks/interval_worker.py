@@ -17,7 +17,7 @@ import cases
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, eigsh, splu
-from worker import Job, Outcome, _megabytes, best_of
+from worker import Job, Outcome, best_of, megabytes_of
 
 Pairs = tuple[np.ndarray, np.ndarray]
 TOLERANCE = 1e-10
@@ -82,7 +82,7 @@ def _on_ranks(job: Job, L: sp.csr_array, degrees: np.ndarray) -> Outcome | None:
         if job["repeats"] > 1:
             run()
     (values, vectors, *report), seconds = best_of(job["repeats"], run, world.Barrier)
-    facts = {"seconds": seconds, "megabytes": world.allreduce(_megabytes("VmHWM"))}
+    facts = {"seconds": seconds, "megabytes": world.allreduce(megabytes_of("VmHWM"))}
     facts |= {"values": values.tolist(), "report": report[0] if report else None}
     vectors = hpcspec.gather_rows(vectors)
     return (facts, vectors) if world.rank == 0 else None
@@ -93,7 +93,7 @@ def _by_scipy(job: Job, L: sp.csr_array, degrees: np.ndarray) -> Outcome:
     (values, vectors), seconds = best_of(job["repeats"], run, lambda: None)
     return {
         "seconds": seconds,
-        "megabytes": _megabytes("VmHWM"),
+        "megabytes": megabytes_of("VmHWM"),
         "values": values.tolist(),
     }, vectors
 

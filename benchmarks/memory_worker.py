@@ -10,7 +10,7 @@ import warnings
 import memory_cases
 import numpy as np
 from mpi4py import MPI
-from worker import _forget_peak, _megabytes
+from worker import forget_peak, megabytes_of
 
 import hpcspec
 from hpcspec.parallel.planning import Size
@@ -26,10 +26,10 @@ def main(method: str, options: dict, made: list, output: str) -> None:
         y = np.where(np.arange(len(y)) % _LABELLED_EVERY, np.nan, y)
     inputs = sum(Size.of(world, part).nbytes for part in (X if made[0] == "views" else [X]))
     ctypes.CDLL(None).malloc_trim(0)  # Or the fit would reuse, unseen, what the generator has left.
-    idle = _megabytes("VmRSS")
-    _forget_peak()
+    idle = megabytes_of("VmRSS")
+    forget_peak()
     model.fit(X, y if method in memory_cases.SUPERVISED else None)
-    peak = world.allreduce(_megabytes("VmHWM") - idle, op=MPI.MAX) * 2**20 + inputs / world.size
+    peak = world.allreduce(megabytes_of("VmHWM") - idle, op=MPI.MAX) * 2**20 + inputs / world.size
     if world.rank == 0:
         np.savez(output, facts=json.dumps({"peak": peak, **model.report_["memory"]}), output=[])
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import multiview_cases
 import numpy as np
-from worker import Job, Outcome, _megabytes, best_of
+from worker import Job, Outcome, best_of, megabytes_of
 
 # Enough rows for the routes of a large fit, and so for all their kernels.
 _WARM_UP_ROWS = 20_000
@@ -27,7 +27,7 @@ def _ours(job: Job) -> Outcome | None:
     model = getattr(hpcspec, job["method"])(job["count"], **job["options"])
     model.fit([X[:_WARM_UP_ROWS] for X in views])
     _, seconds = best_of(job["repeats"], partial(model.fit, views), world.Barrier)
-    peaks, labels = world.allgather(_megabytes("VmHWM")), hpcspec.gather_rows(model.labels_)
+    peaks, labels = world.allgather(megabytes_of("VmHWM")), hpcspec.gather_rows(model.labels_)
     facts = {"seconds": seconds, "megabytes": sum(peaks), "largest": max(peaks)}
     return (facts | {"report": model.report_}, labels) if world.rank == 0 else None
 
@@ -40,7 +40,7 @@ def _peer(job: Job) -> Outcome:
     if job["method"] == "scanpy":  # The only one with anything to compile.
         method([X[:_WARM_UP_ROWS] for X in views], job["count"])
     labels, seconds = best_of(job["repeats"], partial(method, views, job["count"]), lambda: None)
-    return {"seconds": seconds, "megabytes": _megabytes("VmHWM")}, labels
+    return {"seconds": seconds, "megabytes": megabytes_of("VmHWM")}, labels
 
 
 if __name__ == "__main__":

@@ -11,14 +11,14 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from worker import Job, _megabytes, best_of
+from worker import Job, best_of, megabytes_of
 
 
 def _measured(job: Job, read: Callable[[str], Any], wait: Callable[[], Any]) -> tuple[Any, ...]:
     """The result, the seconds, and the peak bytes above what is resident before the first read."""
-    idle = _megabytes("VmRSS")
+    idle = megabytes_of("VmRSS")
     result, seconds = best_of(job["repeats"], partial(read, job["input"]), wait)
-    return result, seconds, (_megabytes("VmHWM") - idle) * 2**20
+    return result, seconds, (megabytes_of("VmHWM") - idle) * 2**20
 
 
 def _pandas(job: Job) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from worker import Job, Outcome, _megabytes, best_of
+from worker import Job, Outcome, best_of, megabytes_of
 
 
 def _metric_learn_lfda(count: int) -> Any:
@@ -62,7 +62,7 @@ def _by_peer(job: Job) -> Outcome:
     X, classes, others = _load(job)
     model = _peer(job["method"], job["count"], job["options"])
     Y, seconds = best_of(job["repeats"], lambda: model.fit_transform(X, classes), lambda: None)
-    facts = {"seconds": seconds, "megabytes": _megabytes("VmHWM")}
+    facts = {"seconds": seconds, "megabytes": megabytes_of("VmHWM")}
     output = np.vstack([Y, model.transform(others)]) if others.shape[0] else Y
     return facts, output.real  # metric-learn's is complex where the pencil is singular.
 
@@ -77,7 +77,7 @@ def _on_ranks(job: Job) -> Outcome | None:
     model = getattr(hpcspec, job["method"])(job["count"], **job["options"])
     model.fit(X, classes)
     Y, seconds = best_of(job["repeats"], lambda: model.fit_transform(X, classes), world.Barrier)
-    facts = {"seconds": seconds, "megabytes": world.allreduce(_megabytes("VmHWM"))}
+    facts = {"seconds": seconds, "megabytes": world.allreduce(megabytes_of("VmHWM"))}
     output = np.vstack([hpcspec.gather_rows(part) for part in (Y, model.transform(others))])
     return (facts, output) if world.rank == 0 else None
 

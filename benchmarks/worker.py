@@ -24,18 +24,18 @@ Outcome = tuple[dict[str, Any], np.ndarray]
 _WARM_UP_ROWS = 5000
 
 
-def _megabytes(field: str) -> float:
+def megabytes_of(field: str) -> float:
     status = Path("/proc/self/status").read_text()
     return int(status.partition(f"{field}:")[2].split()[0]) / 1024
 
 
-def _forget_peak() -> None:
+def forget_peak() -> None:
     Path("/proc/self/clear_refs").write_text("5")
 
 
 def best_of(repeats: int, run: Callable[[], Any], wait: Callable[[], Any]) -> tuple[Any, float]:
     times = []
-    _forget_peak()
+    forget_peak()
     for _ in range(repeats):
         result = None  # So that the last result does not count towards this run's memory.
         wait()
@@ -53,7 +53,7 @@ def _over_seeds(count: int, run: Callable[[int], Any], wait: Callable[[], Any]) 
         labels, seconds = best_of(1, partial(run, seed), wait)
         columns.append(np.asarray(labels, np.int32))
         times.append(seconds)
-        peaks.append(_megabytes("VmHWM"))
+        peaks.append(megabytes_of("VmHWM"))
     return {"seconds": float(np.median(times)), "megabytes": max(peaks)}, np.column_stack(columns)
 
 
@@ -75,7 +75,7 @@ def _estimator(job: Job, world: Any, hpcspec: Any) -> Outcome:
     model = getattr(hpcspec, job["method"])(job["count"], affinity=affinity, **job["options"])
     model.fit(X)
     _, seconds = best_of(job["repeats"], lambda: model.fit(X), world.Barrier)
-    facts = {"seconds": seconds, "megabytes": world.allreduce(_megabytes("VmHWM"))}
+    facts = {"seconds": seconds, "megabytes": world.allreduce(megabytes_of("VmHWM"))}
     output = hpcspec.gather_rows(getattr(model, "labels_", model.embedding_))
     return {**facts, "report": model.report_}, output
 
@@ -84,10 +84,10 @@ def _memory(job: Job, world: Any, hpcspec: Any) -> Outcome:
     """Peak memory above idle, with reading included. Idle is measured after a tiny fit."""
     model = hpcspec.SpectralClustering(job["count"])
     model.fit(hpcspec.read(f"{job['input']}:/tiny"))
-    idle = _megabytes("VmRSS")
-    _forget_peak()
+    idle = megabytes_of("VmRSS")
+    forget_peak()
     model.fit(hpcspec.read(f"{job['input']}:/X"))
-    largest = max(world.allgather(_megabytes("VmHWM") - idle))
+    largest = max(world.allgather(megabytes_of("VmHWM") - idle))
     return {"megabytes": largest}, hpcspec.gather_rows(model.labels_)
 
 
@@ -142,7 +142,7 @@ def _run_peer(job: Job) -> Outcome:
     if not sp.issparse(X):  # Only the neighbour search has anything to compile.
         method(X[:_WARM_UP_ROWS], job["count"])
     output, seconds = best_of(job["repeats"], run, lambda: None)
-    facts = {"seconds": seconds, "megabytes": _megabytes("VmHWM")}
+    facts = {"seconds": seconds, "megabytes": megabytes_of("VmHWM")}
     return facts, output
 
 

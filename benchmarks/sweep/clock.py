@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from numba.core.event import install_timer
-from worker import _forget_peak, _megabytes
+from worker import forget_peak, megabytes_of
 
 from sweep.inputs import Input
 from sweep.records import Figure, best
@@ -62,8 +62,8 @@ class Clock:
             result, given, compiling = None, [fresh()] if fresh else [], [0.0]
             gc.collect()
             ctypes.CDLL(None).malloc_trim(0)
-            _forget_peak()
-            idle, waiting = _megabytes("VmRSS"), signal.setitimer(signal.ITIMER_REAL, self.limit)
+            forget_peak()
+            idle, waiting = megabytes_of("VmRSS"), signal.setitimer(signal.ITIMER_REAL, self.limit)
             modules = len(sys.modules)
             with install_timer("numba:compiler_lock", compiling.append):
                 self._of_all(None)
@@ -73,7 +73,7 @@ class Clock:
             signal.setitimer(signal.ITIMER_REAL, *waiting)
             is_cold = len(sys.modules) > modules and seconds < _IMPORT_SECONDS
             is_cold |= sum(compiling) > _COMPILING_SHARE * seconds
-            own = (seconds, _megabytes("VmHWM") - idle, is_cold)
+            own = (seconds, megabytes_of("VmHWM") - idle, is_cold)
             times, peaks, are_cold = zip(*self._of_all(own), strict=True)
             return {"seconds": max(times), "megabytes": sum(peaks)}, any(are_cold)
 

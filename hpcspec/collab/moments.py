@@ -14,10 +14,6 @@ from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.rows import Matrix, RowLayout
 
 
-def dense(X: Matrix) -> np.ndarray:
-    return X if isinstance(X, np.ndarray) else X.toarray()
-
-
 def centred_times(X: Matrix, centre: np.ndarray, B: np.ndarray) -> np.ndarray:
     """(X - centre) B. An offset costs no more digits here than it did when X was scaled."""
     product = X @ B

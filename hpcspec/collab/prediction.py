@@ -12,7 +12,7 @@ from mpi4py import MPI
 from hpcspec.collab.encoding import encode
 from hpcspec.collab.files import opened
 from hpcspec.collab.matching import id_column_of, matched, under_new_name
-from hpcspec.collab.moments import centred_times, dense
+from hpcspec.collab.moments import centred_times
 from hpcspec.collab.ordering import group_places
 from hpcspec.collab.outcomes import named_outcomes, read_outcomes
 from hpcspec.collab.papers import Part, Private, Reply
@@ -23,7 +23,7 @@ from hpcspec.core.frame import Frame, as_frame
 from hpcspec.core.options import begin_run
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.report import Report
-from hpcspec.parallel.rows import Matrix, RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout, dense
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,6 @@ from hpcspec.collab.identifiers import (
     reason_by_numbers,
 )
 from hpcspec.collab.matching import column_named, numbers_in, spells_number
-from hpcspec.collab.moments import dense
 from hpcspec.collab.outcomes import agreed_classes, with_outcome_facts
 from hpcspec.collab.scales import centres_and_scales
 from hpcspec.collab.schema import MOST_COLUMNS, TARGETS, Column, Schema, folded
@@ -28,7 +27,7 @@ from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import all_rows
 from hpcspec.parallel.random import RowSample
 from hpcspec.parallel.report import Report
-from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.rows import RowLayout, dense
 from hpcspec.parallel.runtime import enter
 from hpcspec.spelling import listed
 

@@ -16,7 +16,6 @@ from hpcspec.collab.encoding import encode, encoded_centre
 from hpcspec.collab.master import combine
 from hpcspec.collab.matching import column_named
 from hpcspec.collab.models import MODELS_FOR, fit_model
-from hpcspec.collab.moments import dense
 from hpcspec.collab.outcomes import read_outcomes
 from hpcspec.collab.prediction import part, predict
 from hpcspec.collab.reference import describe, rescaled, warn_left_out
@@ -29,7 +28,7 @@ from hpcspec.core.inputs import are_copies
 from hpcspec.core.options import begin_run, check_choice, check_count
 from hpcspec.parallel.errors import DataWarning, InputError
 from hpcspec.parallel.report import Report
-from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.rows import RowLayout, dense
 
 
 @dataclass(frozen=True, eq=False)

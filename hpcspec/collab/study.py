@@ -11,7 +11,6 @@ from hpcspec.collab.anchors import SMOTE_ROWS, smote_anchor
 from hpcspec.collab.encoding import encode
 from hpcspec.collab.maps import default_dim
 from hpcspec.collab.matching import matched
-from hpcspec.collab.moments import dense
 from hpcspec.collab.papers import Study
 from hpcspec.collab.reference import describe, warn_left_out
 from hpcspec.collab.schema import Schema
@@ -24,7 +23,7 @@ from hpcspec.parallel.exchange import all_rows
 from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.random import RowSample
 from hpcspec.parallel.report import Report
-from hpcspec.parallel.rows import RowLayout
+from hpcspec.parallel.rows import RowLayout, dense
 
 _FEWEST_PUBLIC_ROWS = 10
 

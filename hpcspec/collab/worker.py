@@ -16,7 +16,7 @@ from hpcspec.collab.intake import lacking_features, shared_outcomes, with_outcom
 from hpcspec.collab.maps import Mapper
 from hpcspec.collab.matching import id_column_of, matched, under_new_name
 from hpcspec.collab.models import MODELS_FOR, fit_model
-from hpcspec.collab.moments import centred_times, dense
+from hpcspec.collab.moments import centred_times
 from hpcspec.collab.ordering import fingerprint, fresh_places, group_places
 from hpcspec.collab.papers import Message, Private, Study
 from hpcspec.collab.schema import Schema
@@ -30,7 +30,7 @@ from hpcspec.parallel.memory import require_memory
 from hpcspec.parallel.places import places_in_order
 from hpcspec.parallel.random import row_hashes, substream
 from hpcspec.parallel.report import Report
-from hpcspec.parallel.rows import Matrix, RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout, dense
 
 _EXPOSED_COLUMNS = 5
 

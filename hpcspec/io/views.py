@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _SURELY_USABLE_WIDTH = 1 << 20
 
 
-def _own_labels(source: Source, options: ReadOptions, labels: dict[str, Source]) -> dict[str, str]:
+def own_labels(source: Source, options: ReadOptions, labels: dict[str, Source]) -> dict[str, str]:
     """The `labels` that are columns of `source`."""
     inside = {}
     for key, theirs in labels.items():
@@ -168,7 +168,7 @@ def plan_readings(
         if len(source.paths) > 1:
             source = source.without([one for one in labels.values() if one.paths != source.paths])
         like = likes[place] if len(likes) == len(sources) else None
-        own = _own_labels(source, options, labels)
+        own = own_labels(source, options, labels)
         readings.append(Reading(source, options, own, like, is_view=are_views))
     if len(readings) > 1:
         from hpcspec.io.sharing import share_out

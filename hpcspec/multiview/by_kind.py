@@ -10,8 +10,7 @@ from hpcspec.multiview.profile import Profile, inverse_of_ranges
 from hpcspec.multiview.scaled_chunks import soften
 from hpcspec.parallel.exchange import all_rows
 from hpcspec.parallel.random import RowSample, substream
-from hpcspec.parallel.rows import Matrix, RowLayout
-from hpcspec.reduce.features import dense
+from hpcspec.parallel.rows import Matrix, RowLayout, dense
 
 KINDS = ("auto", "counts", "links", "measurements", None)
 

@@ -11,8 +11,7 @@ from hpcspec.core.options import check_choice, check_positive
 from hpcspec.linalg.tall import row_chunks
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.memory import require_memory
-from hpcspec.parallel.rows import Matrix, RowLayout, gather_rows
-from hpcspec.reduce.features import dense
+from hpcspec.parallel.rows import Matrix, RowLayout, dense, gather_rows
 
 WIDTHS = ("mean", "median")
 

@@ -24,7 +24,7 @@ from hpcspec.multiview.low_rank_steps import (
     take_remainder,
 )
 from hpcspec.parallel.exchange import reduced
-from hpcspec.reduce.features import dense
+from hpcspec.parallel.rows import dense
 
 _LARGEST_MU = 1e10
 _TIE = 1e-10

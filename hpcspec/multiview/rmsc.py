@@ -21,8 +21,7 @@ from hpcspec.linalg.tall import row_chunks
 from hpcspec.multiview.gaussian import require_square_matrices
 from hpcspec.multiview.transitions import WHOLE_MATRICES, ConsensusEstimator, check_penalty
 from hpcspec.parallel.exchange import reduced
-from hpcspec.parallel.rows import RowLayout
-from hpcspec.reduce.features import dense
+from hpcspec.parallel.rows import RowLayout, dense
 
 _FIRST_MU, _GROWTH, _LARGEST_MU = 1e-3, 1.9, 1e10
 _RESTART = 0.01

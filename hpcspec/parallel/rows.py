@@ -122,6 +122,10 @@ class RowLayout:
         return placed
 
 
+def dense(X: Matrix) -> np.ndarray:
+    return X if isinstance(X, np.ndarray) else X.toarray()
+
+
 def all_sparse_rows(comm: MPI.Comm, rows: sp.csr_array) -> sp.csr_array:
     """Every rank's CSR rows, in rank order, on every rank. Collective; the types must agree."""
     return csr_from_parts(

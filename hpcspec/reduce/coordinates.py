@@ -9,8 +9,8 @@ import scipy.linalg as la
 import scipy.sparse as sp
 
 from hpcspec.parallel.exchange import csr_from_parts, reduced
-from hpcspec.parallel.rows import RowLayout
-from hpcspec.reduce.features import CentredRows, dense, pass_on, stored_counts
+from hpcspec.parallel.rows import RowLayout, dense
+from hpcspec.reduce.features import CentredRows, pass_on, stored_counts
 
 FORMED_ORDER = 4096
 """No square matrix of a higher order is formed, unless most of its eigenvectors are asked for."""

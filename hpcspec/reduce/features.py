@@ -14,7 +14,7 @@ from scipy.linalg.blas import dger
 from hpcspec.linalg import sparse_products
 from hpcspec.parallel.exchange import reduced, swap_counts, swap_rows, swap_sparse_rows
 from hpcspec.parallel.jit import kernel
-from hpcspec.parallel.rows import Matrix, RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout, dense
 from hpcspec.parallel.simd import (
     LANES,
     NARROW_LANES,
@@ -94,10 +94,6 @@ def _centre(
         row, centred = X[picks[i], first:], out[i]
         for j in range(len(centre)):
             centred[j] = row[j] - centre[j]
-
-
-def dense(X: Matrix) -> np.ndarray:
-    return X if isinstance(X, np.ndarray) else X.toarray()
 
 
 def _sparse_product(X: Any, B: np.ndarray, transposed: bool = False) -> np.ndarray:

@@ -24,8 +24,7 @@ from hpcspec.linalg.sparse_products import times_sparse
 from hpcspec.linalg.tall import row_chunks
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.jit import kernel as compiled
-from hpcspec.parallel.rows import Matrix, RowLayout
-from hpcspec.reduce.features import dense
+from hpcspec.parallel.rows import Matrix, RowLayout, dense
 
 KERNELS = ("rbf", "poly", "sigmoid", "linear")
 DEFAULT_LANDMARKS = 2000

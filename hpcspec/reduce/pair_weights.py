@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from hpcspec.parallel.jit import kernel, summing_kernel
+from hpcspec.parallel.rows import dense
 from hpcspec.parallel.simd import LANES, if_at_most, load, load_part, store, store_part
-from hpcspec.reduce.features import CentredRows, dense
+from hpcspec.reduce.features import CentredRows
 from hpcspec.reduce.forms import FLOAT32_SQUARES
 
 SCALE_NEIGHBOUR = 7

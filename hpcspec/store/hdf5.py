@@ -22,10 +22,6 @@ from hpcspec.store.sheltered import sheltered
 CSR_PARTS = ("data", "indices", "indptr")
 
 
-def has_parallel_hdf5() -> bool:
-    return bool(h5py.get_config().mpi)
-
-
 def _agreed(comm: MPI.Comm, rows: np.ndarray) -> np.ndarray:
     """`rows` in one type and width on all ranks; an empty rank has no say. Collective."""
     forms = comm.allgather((len(rows), rows.shape[1:], rows.dtype.str))

@@ -15,7 +15,7 @@ from hpcspec.core.frame import Frame, Texts, as_frame
 from hpcspec.io.cells import is_missing, plain_number
 from hpcspec.io.dataset import Dataset, ReadOptions
 from hpcspec.io.dialect import Dialect
-from hpcspec.io.views import _own_labels
+from hpcspec.io.views import own_labels
 from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.report import Report
 
@@ -80,7 +80,7 @@ class Table:
         if self.source.name:
             raise InputError(f"{self.source}: columns go by name, so give the table alone")
         options = ReadOptions(**self.request.read_options)
-        own = _own_labels(self.source, options, self.inputs.label_sources)
+        own = own_labels(self.source, options, self.inputs.label_sources)
         known = schema.names() if schema and schema.header else []
         words = [name for name in own.values() if not name.lstrip("-").isdecimal()]
         dialect = frame_dialect(self.comm, self.source, options, known or words)

@@ -135,7 +135,7 @@ def _hdf5() -> Iterator[Finding]:
     from hpcspec.parallel.errors import InputError
     from hpcspec.parallel.runtime import enter
     from hpcspec.store.atomic import check_writable
-    from hpcspec.store.hdf5 import has_parallel_hdf5, write_hdf5
+    from hpcspec.store.hdf5 import write_hdf5
 
     comm, text = enter(None), f"{h5py.version.hdf5_version} through h5py {h5py.__version__}"
     path = Path(comm.bcast(f".hpcspec-doctor-{secrets.token_hex(4)}.h5"))
@@ -156,9 +156,6 @@ def _hdf5() -> Iterator[Finding]:
     if not is_right:
         raise OSError("a trial file came back with other values")
     yield Finding("hdf5", "ok", f"{text}; a trial file in this folder is right")
-    if not has_parallel_hdf5():
-        text = "h5py has no MPI, so the ranks write results in turn"
-        yield Finding("hdf5", "note", text, "for large results, use an h5py built with your MPI")
 
 
 def _kernels() -> Iterator[Finding]:

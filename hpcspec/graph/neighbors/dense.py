@@ -74,7 +74,8 @@ def _reaches(
 def _affordable_reach(reaches: np.ndarray, sizes: np.ndarray, effort: float) -> float:
     # Only copies of one row make a huge cell, and those cost next to nothing.
     sizes = np.minimum(sizes, 4 * sizes.mean())
-    order = np.argsort(reaches, axis=None)
+    order = np.flatnonzero(reaches <= 1)
+    order = order[np.argsort(reaches.flat[order])]
     compared = np.cumsum(sizes[order % len(sizes)]) / len(reaches)
     too_many = compared > effort * max(_AFFORDABLE_ROWS, _AFFORDABLE_CELLS * sizes.mean())
     return float(reaches.flat[order[too_many.argmax()]]) if too_many.any() else np.inf

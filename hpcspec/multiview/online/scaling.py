@@ -16,7 +16,7 @@ from hpcspec.multiview.online.products import aligned_block
 from hpcspec.multiview.profile import Profile
 from hpcspec.multiview.scaled_chunks import as_csr
 from hpcspec.parallel.jit import summing_kernel
-from hpcspec.parallel.rows import Matrix, RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout, dense
 from hpcspec.parallel.simd import (
     LANES,
     add_product,
@@ -31,7 +31,6 @@ from hpcspec.parallel.simd import (
     store_part,
     subtract,
 )
-from hpcspec.reduce.features import dense
 
 KINDS = ("auto", "counts", "measurements", "standard", "unit_rows", "range", None)
 TREATMENTS = {

@@ -15,9 +15,8 @@ from hpcspec.multiview.online.centres import move_centres, nearest, totals
 from hpcspec.multiview.online.chunks import Chunk
 from hpcspec.parallel.exchange import offsets_of
 from hpcspec.parallel.random import substream, uniform
-from hpcspec.parallel.rows import Matrix, RowLayout
+from hpcspec.parallel.rows import Matrix, RowLayout, dense
 from hpcspec.parallel.threads import one_thread
-from hpcspec.reduce.features import dense
 
 _ROUNDS = 15
 _FILLS = 10
