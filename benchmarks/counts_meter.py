@@ -58,6 +58,7 @@ class Meter:
 
     def restart(self) -> None:
         self.stages: dict[str, Counter[str]] = defaultdict(Counter)
+        self.loops: dict[str, Counter[str]] = defaultdict(Counter)
         self.now = self.stages["read"]
         self.graph: Any = None
         """The largest graph that was multiplied."""
@@ -122,8 +123,11 @@ def _count_calls(path: str, operations: Callable[..., float]) -> None:
     original = getattr(home, name)
 
     def counted(*arguments: Any) -> Any:
+        started = time.perf_counter()
         result = original(*arguments)
-        METER.now["operations"] += operations(result, *arguments)
+        seconds, count = time.perf_counter() - started, operations(result, *arguments)
+        METER.now["operations"] += count
+        METER.loops[path].update(operations=count, seconds=seconds)
         return result
 
     modules = [module for key, module in sys.modules.items() if key.startswith("hpcspec.")]

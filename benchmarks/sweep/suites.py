@@ -11,12 +11,14 @@ from itertools import product
 from pathlib import Path
 
 from launcher import Launcher
+from suites import saved_cases
 
-from sweep import commands
+from sweep import cells, commands
 from sweep.calls import CALLS
 from sweep.driver import PATIENCE, Driver
 from sweep.inputs import KINDS
 from sweep.machine import MACHINE, UNITS
+from sweep.overview import Overview
 from sweep.records import PEER, Figure, Records, Task, best
 
 Row = list[str]
@@ -27,6 +29,7 @@ _MOST_TIME, _MOST_MEMORY = 1.3, 1.1
 """The growth that is allowed, over that of the rows."""
 # Below these, growth is lost in the noise of the clock and of the allocator.
 _LEAST_SECONDS, _LEAST_MEGABYTES = 0.002, 2
+_HOT_SHARE = 0.04
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,34 +71,9 @@ def _measured(
     return rows
 
 
-def _seconds(figure: Figure | None) -> str:
-    if not figure:
-        return "to do"
-    if "failed" in figure:
-        return f"failed: {' '.join(figure['failed'].replace('|', '/').split())[:200]}"
-    return f"over {figure['over']:.0f}" if "over" in figure else f"{figure['seconds']:.3g}"
-
-
-def _speed(ours: Figure, peer: Figure, aside: float = 0) -> str:
-    if "seconds" not in ours or not (theirs := peer.get("seconds") or peer.get("over")):
-        return ""
-    return f"{'more than ' * ('over' in peer)}{theirs / (ours['seconds'] - aside):.2f}x"
-
-
-def _memory(figure: Figure) -> str:
-    return f"{figure['megabytes']:,.0f}" if "megabytes" in figure else ""
-
-
-def _rate(records: Records, name: str, ranks: int) -> float | None:
-    figure = records.get(MACHINE, name, 0, ranks) or {}
-    return figure["needs"][name] / figure["seconds"] if "seconds" in figure else None
-
-
 def _share_of_limit(records: Records, figure: Figure, ranks: int) -> str:
-    """The time that the scarcest resource must take, over the time taken."""
-    rates = {name: _rate(records, name, ranks) for name in figure.get("needs", ())}
-    least = [(figure["needs"][name] / rate, name) for name, rate in rates.items() if rate]
-    return f"{max(least)[0] / figure['seconds']:.0%} of {max(least)[1]}" if least else ""
+    share, name = cells.nearest_limit(records, figure, ranks)
+    return f"{share:.0%} of {name}" if name else ""
 
 
 def _sides(launcher: Launcher) -> list[int]:
@@ -107,11 +85,37 @@ def machine(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
     yield ["Limit", *(f"{ranks} core{'s' * (ranks > 1)}" for ranks in sides), "Unit"]
     _measured(arguments, driver, [MACHINE], [0], sides)
     for name, unit in UNITS.items():
-        rates = [_rate(driver.records, name, ranks) for ranks in sides]
+        rates = [cells.rate(driver.records, name, ranks) for ranks in sides]
         yield [name, *(f"{rate / 1e9:.3g}" if rate else "not measured" for rate in rates), unit]
 
 
+def hot_loops(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
+    """The inner loops of cases A to D, beside the limit that binds each."""
+    cores, driver = launcher.cores, _driver(arguments, launcher)
+    yield ["Case", "Loop", "Milliseconds", "Share of the fit", "Rate", "Share of the limit"]
+    _measured(arguments, driver, [MACHINE], [0], [cores])
+    for case, path, _, classes in saved_cases("ABCD", arguments, launcher):
+        metered = replace(launcher, worker=Path(__file__).parents[1] / "loops_worker.py")
+        facts = metered.ours("loops", path, len(set(classes)), cores).facts
+        for name, (limit, work, seconds) in facts["loops"].items():
+            if seconds > _HOT_SHARE * facts["seconds"]:
+                yield [
+                    case, f"`{name}`", f"{1000 * seconds:.0f}", f"{seconds / facts['seconds']:.0%}",
+                    f"{work / seconds / 1e9:.3g} {UNITS[limit]}",
+                    f"{work / seconds / cells.rate(driver.records, limit, cores):.0%} of {limit}",
+                ]  # fmt: skip
+
+
 def sweep(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
+    """Speeds are for each size, and bold if they miss the target. The rest is of the largest."""
+    driver, sizes = _driver(arguments, launcher), arguments.sizes or _SIZES
+    rows = _measured(arguments, driver, TASKS, sizes, _sides(launcher))
+    overview = Overview(driver.records, rows, sizes, launcher.cores)
+    yield from overview.table()
+    overview.draw(arguments.plots / "sweep.svg")
+
+
+def sweep_details(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
     """Memory is the peak above idle of all ranks; for a command, the whole of its processes."""
     cores, driver, sizes = launcher.cores, _driver(arguments, launcher), arguments.sizes or _SIZES
     yield [
@@ -131,13 +135,13 @@ def sweep(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
             ours, alone, peer = figures
             yield [
                 *start,
-                _seconds(ours),
-                _seconds(alone),
-                _seconds(peer) if task.peer else "none",
-                _speed(ours, peer),
+                cells.seconds(ours),
+                cells.seconds(alone),
+                cells.seconds(peer) if task.peer else "none",
+                cells.speed(ours, peer),
                 ours.get("score", ""),
                 peer.get("score", ""),
-                *map(_memory, figures),
+                *map(cells.memory, figures),
                 _share_of_limit(driver.records, ours, cores),
                 task.peer_name,
             ]
@@ -168,8 +172,8 @@ def growth(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
         before, after = (driver.records.get(task, step, size, cores) or {} for size in sizes)
         row, steep = [f"{task.name}:{step}"], []
         for key, show, least, most in (
-            ("seconds", _seconds, _LEAST_SECONDS, _MOST_TIME),
-            ("megabytes", _memory, _LEAST_MEGABYTES, _MOST_MEMORY),
+            ("seconds", cells.seconds, _LEAST_SECONDS, _MOST_TIME),
+            ("megabytes", cells.memory, _LEAST_MEGABYTES, _MOST_MEMORY),
         ):
             ratio = after[key] / max(before[key], least) if key in before and key in after else None
             row += [show(before), show(after), "" if ratio is None else f"{ratio:.1f}"]
@@ -197,9 +201,9 @@ def whole_commands(arguments: argparse.Namespace, launcher: Launcher) -> Iterato
             ours, peer = (driver.records.get(task, step, 0, side) or {} for side in (ranks, PEER))
             yield [
                 task.data, task.files[0].removeprefix("X."), str(ranks),
-                _seconds(ours), f"{start_up:.2f}", _seconds(peer),
-                _speed(ours, peer), _speed(ours, peer, start_up),
-                ours.get("score", ""), peer.get("score", ""), _memory(ours), _memory(peer),
+                cells.seconds(ours), f"{start_up:.2f}", cells.seconds(peer),
+                cells.speed(ours, peer), cells.speed(ours, peer, start_up),
+                ours.get("score", ""), peer.get("score", ""), cells.memory(ours), cells.memory(peer),
             ]  # fmt: skip
 
 
@@ -220,10 +224,19 @@ def ten_million(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[R
         for size in sizes:
             figure = driver.records.get(task, step, size, cores) or {}
             start = [task.data, f"{size:,}", str(cores)]
-            yield [*start, _seconds(figure), figure.get("score", ""), _memory(figure)]
+            yield [*start, cells.seconds(figure), figure.get("score", ""), cells.memory(figure)]
 
 
 SUITES = {
     suite.__name__: suite
-    for suite in (machine, sweep_inputs, sweep, growth, whole_commands, ten_million)
+    for suite in (
+        machine,
+        hot_loops,
+        sweep_inputs,
+        sweep,
+        sweep_details,
+        growth,
+        whole_commands,
+        ten_million,
+    )
 }
