@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 import time
+from collections import Counter
 from typing import Any
 
 import cases
@@ -15,8 +16,10 @@ from counts_meter import METER, CountedComm, install
 import hpcspec
 
 # These fetch four bytes or more, from anywhere, for an operation. The others work on dense blocks.
-_GATHERING = ("rerank", "kdtree", "weights", "components", "quality", "symmetry", "coarsen")
-_GATHERING += ("laplacian",)
+_GATHERING = (
+    *("rerank", "kdtree", "weights", "components"),
+    *("quality", "symmetry", "coarsen", "laplacian"),
+)
 
 
 def _timed(comm: CountedComm, model: Any, X: Any) -> dict[str, Any]:
@@ -28,14 +31,11 @@ def _timed(comm: CountedComm, model: Any, X: Any) -> dict[str, Any]:
     seconds, loops = time.perf_counter() - started, {}
     everyone = comm.allgather(METER.loops)
     for path in METER.loops:
-        operations, spent = (sum(each[path][key] for each in everyone) for key in METER.loops[path])
+        total = sum((each[path] for each in everyone), Counter())
         is_gathering = any(part in _GATHERING for part in path.split("."))
         limit, units = ("memory read", 4) if is_gathering else ("GEMM float32", 2)
-        loops[".".join(path.split(".")[-2:])] = (
-            limit,
-            units * float(operations),
-            spent / comm.size,
-        )
+        name = ".".join(path.split(".")[-2:])
+        loops[name] = (limit, units * float(total["operations"]), total["seconds"] / comm.size)
     return {"seconds": seconds, "loops": loops}
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba.core.event import install_timer
+from numba.core.event import Event, TimingListener, install_listener
 from worker import forget_peak, megabytes_of
 
 from sweep.inputs import Input
@@ -24,6 +24,22 @@ _COMPILING_SHARE = 0.03
 _IMPORT_SECONDS = 10
 
 
+class _Compiling(TimingListener):
+    """Times the compiler, and holds the alarm meanwhile: a stopped peer must really be slow."""
+
+    _left = 0.0
+
+    def on_start(self, event: Event) -> None:
+        self._left += signal.setitimer(signal.ITIMER_REAL, 0)[0]
+        super().on_start(event)
+
+    def on_end(self, event: Event) -> None:
+        super().on_end(event)
+        if self._depth == 0:
+            signal.setitimer(signal.ITIMER_REAL, self._left)
+            self._left = 0.0
+
+
 @dataclass
 class Clock:
     data: Input
@@ -31,7 +47,7 @@ class Clock:
     """The communicator, or None for a peer."""
     repeats: int
     limit: float
-    """The seconds after which a run ends this process, wherever it is."""
+    """The seconds, compiling aside, after which a run ends this process, wherever it is."""
     record: Callable[[str, Figure], None] | None
     """None while warming up."""
     always_repeats: bool = False
@@ -59,20 +75,20 @@ class Clock:
 
         def measure() -> tuple[Figure, bool]:
             nonlocal result
-            result, given, compiling = None, [fresh()] if fresh else [], [0.0]
+            result, given, compiling = None, [fresh()] if fresh else [], _Compiling()
             gc.collect()
             ctypes.CDLL(None).malloc_trim(0)
             forget_peak()
             idle, waiting = megabytes_of("VmRSS"), signal.setitimer(signal.ITIMER_REAL, self.limit)
             modules = len(sys.modules)
-            with install_timer("numba:compiler_lock", compiling.append):
+            with install_listener("numba:compiler_lock", compiling):
                 self._of_all(None)
                 started = time.perf_counter()
                 result = run(*given)
                 seconds = time.perf_counter() - started
             signal.setitimer(signal.ITIMER_REAL, *waiting)
             is_cold = len(sys.modules) > modules and seconds < _IMPORT_SECONDS
-            is_cold |= sum(compiling) > _COMPILING_SHARE * seconds
+            is_cold |= compiling.done and compiling.duration > _COMPILING_SHARE * seconds
             own = (seconds, megabytes_of("VmHWM") - idle, is_cold)
             times, peaks, are_cold = zip(*self._of_all(own), strict=True)
             return {"seconds": max(times), "megabytes": sum(peaks)}, any(are_cold)

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=float, default=1e9, help="start no task after so many seconds")
     add("--forget", action="store_true", help="drop the chosen rows' figures first")
     text = f"a peer's time limit, or {PATIENCE} times hpcspec's time if that is more"
-    add("--peer-seconds", type=float, default=20, help=text)
+    add("--peer-seconds", type=float, default=45, help=text)
     folder = Path(__file__).parents[2] / ".bench" / "sweep"
     add("--sweep-folder", type=Path, default=folder, help="for the inputs and the records")
 
@@ -203,7 +203,8 @@ def whole_commands(arguments: argparse.Namespace, launcher: Launcher) -> Iterato
                 task.data, task.files[0].removeprefix("X."), str(ranks),
                 cells.seconds(ours), f"{start_up:.2f}", cells.seconds(peer),
                 cells.speed(ours, peer), cells.speed(ours, peer, start_up),
-                ours.get("score", ""), peer.get("score", ""), cells.memory(ours), cells.memory(peer),
+                ours.get("score", ""), peer.get("score", ""),
+                cells.memory(ours), cells.memory(peer),
             ]  # fmt: skip
 
 
