@@ -13,7 +13,7 @@ PEER = 0
 """A side is this or a number of ranks."""
 Figure = dict[str, Any]
 """`seconds`, `megabytes`, `score` and `needs`; or `over`, a time limit; or `failed`, a reason."""
-_SHORT_SECONDS = 0.5
+_SHORT_SECONDS = 3
 
 
 @dataclass(frozen=True)
