@@ -12,7 +12,7 @@ from scipy.spatial import cKDTree
 from sklearn.cluster import KMeans, SpectralClustering
 
 N_NEIGHBORS = 10
-_SHIFT = 1e-7
+_SHIFT, _TINY = 1e-7, 1e-30  # The latter is not zero in float32 either.
 
 
 def is_low_dimensional(X: np.ndarray | sp.csr_array) -> bool:
@@ -39,7 +39,7 @@ def expert_eigenvectors(
 ) -> np.ndarray:
     """The leading eigenvectors of D^-1/2 W D^-1/2 by ARPACK, with tau mean degrees added to D."""
     degrees = W.sum(axis=1)
-    scale = sp.diags_array(1 / np.sqrt(np.maximum(degrees + tau * degrees.mean(), 1e-300)))
+    scale = sp.diags_array(1 / np.sqrt(np.maximum(degrees + tau * degrees.mean(), _TINY)))
     operator = scale @ W @ scale
     if invert:
         factors = splu(
@@ -56,7 +56,7 @@ def expert(X: np.ndarray | sp.csr_array, k: int, tau: float = 0) -> np.ndarray:
     """The pipeline that a skilled user assembles once scikit-learn is too slow."""
     W = X if sp.issparse(X) else averaged_graph(expert_neighbours(X, N_NEIGHBORS))
     vectors = expert_eigenvectors(W, k, invert=is_low_dimensional(X), tau=tau)
-    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-300)
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), _TINY)
     return KMeans(k, n_init=3, random_state=0).fit_predict(vectors)
 
 

@@ -41,7 +41,7 @@ def networks(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]
         ]
 
 
-def counts(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
+def choosing_k(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
     yield ["Case", "Classes", "Chosen", "Clear gap", "NMI", "Seconds", "Seconds with k given"]
     for name, path, _, classes in saved_cases(["challenge-1000", *"ABCD"], arguments, launcher):
         k = len(set(classes))
@@ -68,4 +68,4 @@ def large(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
     ]  # fmt: skip
 
 
-SUITES = {suite.__name__: suite for suite in (networks, counts, large)}
+SUITES = {suite.__name__: suite for suite in (networks, choosing_k, large)}

@@ -71,7 +71,7 @@ def vote(labels: np.ndarray, W_new: sp.csr_array) -> np.ndarray:
 
 
 def _mean(embedding: np.ndarray, W_new: sp.csr_array) -> np.ndarray:
-    return W_new @ embedding / np.maximum(W_new.sum(axis=1), 1e-300)[:, None]
+    return W_new @ embedding / np.maximum(W_new.sum(axis=1), 1e-30)[:, None]
 
 
 def _after(first: Callable[[Any], Any], model: Model) -> Model:
