@@ -52,7 +52,8 @@ class Overview:
             return "-"
         lead, is_met = verdict
         text = ">" * ("over" in self._figures(task, step, size)[1])
-        text += f"{lead:.2g}" if lead < 10 else f"{lead:.0f}"
+        shown = lead if lead >= _LEAD else min(lead, _LEAD - 0.1)  # A miss must not round to a hit.
+        text += f"{shown:.2g}" if lead < 10 else f"{lead:.0f}"
         return text if is_met else f"**{text}**"
 
     def _line(self, task: Task, step: str) -> list[str]:
