@@ -20,7 +20,9 @@ from hpcspec.reduce.targets import Labelling
 
 # Scores this close are a tie, which rounding must not turn into a win.
 _TIE = 1e-6
-_FOLDS, _TESTED = 5, 1000
+_FOLDS = 5
+# A thousand rows often miss a lead of two points, so more are tested where labels are plenty.
+_FEWEST_TESTED, _MOST_TESTED, _LABELS_PER_TESTED = 1000, 4000, 50
 
 FEWEST_TO_FOLD = 200
 """With fewer labels, folds can hardly tell two classifiers apart."""
@@ -36,14 +38,15 @@ def lead(comm: MPI.Comm, first: np.ndarray, second: np.ndarray) -> float:
 def right_in_folds(
     labelling: Labelling, seed: int, classify: Callable[[np.ndarray, np.ndarray], np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of this rank's tested rows, about a thousand in all, and the mask over those.
+    """The numbers of this rank's tested rows, and the mask over those.
 
     `classify(codes, rows)` gives the classes of the `rows`, which `codes` leave out.
     """
     rows, n, y = labelling.targets.rows, labelling.targets.n, labelling.y
-    count = max(_FOLDS, n // _TESTED)
+    wanted = min(max(n // _LABELS_PER_TESTED, _FEWEST_TESTED), _MOST_TESTED)
+    count = max(_FOLDS, n // wanted)
     folds = row_hashes(substream(seed, "folds"), labelling.layout.start + rows) % np.uint64(count)
-    tested = [rows[folds == fold] for fold in range(min(round(_TESTED * count / n), count))]
+    tested = [rows[folds == fold] for fold in range(min(round(wanted * count / n), count))]
     right = []
     for part in tested:
         codes = y.copy()

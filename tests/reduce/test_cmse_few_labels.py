@@ -156,6 +156,15 @@ def test_overlapping_classes_get_fishers_rule_also_when_loaded(mpi_tmp_path, lab
     assert np.array_equal(load(mpi_tmp_path / "clouds.h5").predict(new), model.predict(new))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_many_labels_reveal_a_small_lead_of_fishers_rule(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=200_000)
+    # The rule errs on 1.4% of these, and the nearest row on about 2.2%.
+    X = rng.normal(size=(len(y), 2)) + 3.1 * np.eye(2)[y]
+    assert fitted(X, y).report_["cmse"]["classifier"] == "discriminant"
+
+
 def test_classes_with_several_modes_keep_the_nearest_row():
     X = np.random.default_rng(0).uniform(-1, 1, (600, 2))
     assert fitted(X, np.abs(X[:, 0]) > 0.5).report_["cmse"]["classifier"] == "nearest"
