@@ -17,7 +17,6 @@ import cases
 import numpy as np
 from launcher import Launcher
 from sklearn.metrics import normalized_mutual_info_score
-from suites import Row
 from worker import Job, Outcome, best_of
 
 _SINGLE_ROWS = 200
@@ -33,7 +32,7 @@ def _split_case(name: str, sources: cases.Sources) -> tuple[np.ndarray, np.ndarr
     return np.vstack([X, more[0]]), np.concatenate([classes, more[1]]), len(X)
 
 
-def new_points(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
+def new_points(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[list[str]]:
     yield [
         "Case", "Fitted, new", "Method", "First batch, seconds", "Speed", "Later batches, seconds",
         "One row, ms", "NMI, fitted", "NMI, new", "Outliers", "Save, seconds", "Load, seconds",

@@ -1,5 +1,7 @@
 """The benchmark sweep leaves nothing out, and counts the right runs."""
 
+import subprocess
+import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -11,10 +13,12 @@ from hpcspec.cli.commands import COMMANDS
 from hpcspec.cli.tools import TOOLS
 from hpcspec.io.formats import TITLES
 
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+
 
 @pytest.fixture
 def sweep(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
+    monkeypatch.syspath_prepend(BENCHMARKS)
     return lambda name: import_module(f"sweep.{name}")
 
 
@@ -62,3 +66,12 @@ def test_long_runs_count_once_and_compiling_never(sweep, runs, counted):
     left = iter([({"seconds": seconds}, has_compiled) for seconds, has_compiled in runs])
     assert sweep("records").best(left.__next__, 3)["seconds"] == counted
     assert next(left, None) is None
+
+
+def test_the_peers_scripts_start_without_hpcspec_or_mpi():
+    code = (
+        "import sys; sys.modules.update(hpcspec=None, mpi4py=None);"
+        "import worker, multiview_worker, reading_worker, reduction_worker, new_points_suite;"
+        "import sweep.worker, sweep.scripts"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=BENCHMARKS, check=True, timeout=120)
