@@ -74,7 +74,8 @@ class Overview:
         ]
 
     def table(self) -> Iterator[list[str]]:
-        yield ["Row", "Peer", "Seconds (on 1 rank)", "Score / peer's", "Speed", *_GROUPS[1:4]]
+        seconds = f"Seconds on {self.cores} ranks (on 1)"
+        yield ["Row", "Peer", seconds, "Score / peer's", "Speed", *_GROUPS[1:4]]
         for task, step in self.rows:
             if _group(task, step) not in _GROUPS[1:4]:
                 yield self._line(task, step)

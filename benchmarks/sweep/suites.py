@@ -61,6 +61,8 @@ def _measured(
     """The chosen rows. Choosing one runs the other steps of its task too."""
     rows = [(task, step) for task in tasks for step in task.steps]
     rows = [(task, step) for task, step in rows if re.search(arguments.rows, f"{task.name}:{step}")]
+    if not rows:
+        raise SystemExit(f"--rows {arguments.rows!r} matches none of this suite's rows")
     sides = [side for side in sides if side in (arguments.sides or sides)]
     for (task, step), size, side in product(rows, sizes, sides) if arguments.forget else []:
         # An earlier suite of this run may have measured it.
@@ -156,7 +158,9 @@ def sweep_inputs(_arguments: argparse.Namespace, _launcher: Launcher) -> Iterato
 def growth(arguments: argparse.Namespace, launcher: Launcher) -> Iterator[Row]:
     """From the last size but one to the last, on every default path."""
     cores, driver = launcher.cores, _driver(arguments, launcher)
-    small, large = sizes = (arguments.sizes or _SIZES)[-2:]
+    if len(sizes := (arguments.sizes or _SIZES)[-2:]) < 2:
+        raise SystemExit("growth needs two --sizes")
+    small, large = sizes
     yield [
         "Row",
         f"Seconds at {small:,}",

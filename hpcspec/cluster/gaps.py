@@ -17,6 +17,7 @@ _REACHES = (20, 100, 207, MOST_CLUSTERS)
 _USUAL_REACH = 100
 _FOLLOWING = 7
 _SMOOTH = 0.1
+_RIVAL = 1 / 3
 _CANDIDATES_REPORTED = 5
 
 
@@ -48,12 +49,13 @@ class Gaps:
         last = np.minimum(self.counts + number, len(self._roots) - 1)
         return np.where(last > self.counts, self._roots[last] - self._roots[self.counts], np.inf)
 
-    def edge_of_noise(self) -> int | None:
+    def edge_of_noise(self, are_points: bool = False) -> int | None:
         """The count after which the values step up to a dense crowd at the noise level."""
         signals, rest = 1 - self.values[self.counts - 1], 1 - self.values[self.counts]
         is_step = self._widths > 3 * self._spread_of_next(_FOLLOWING - 1)
         is_step &= (signals > 0.9 * self._noise) & (rest < 1.15 * self._noise)
-        is_step &= self.scores > 0.01 * self.scores.max()
+        # Among points, a faint step is where the like overtones of like clusters end.
+        is_step &= self.scores > (_RIVAL if are_points else 0.01) * self.scores.max()
         return int(self.counts[is_step][-1]) if is_step.any() else None
 
     def widest(self) -> int:
@@ -61,7 +63,7 @@ class Gaps:
 
     def last_rival(self) -> int:
         """The highest count whose gap is comparable with the widest."""
-        return int(self.counts[self.scores >= self.scores.max() / 3][-1])
+        return int(self.counts[self.scores >= _RIVAL * self.scores.max()][-1])
 
     def is_clear(self, following: int = 3) -> bool:
         """Whether the eigenvalue doubles at the widest gap, and the next ones stay close."""
@@ -113,7 +115,7 @@ class Choice:
 
 def choose_count(
     estimate: Callable[[int], np.ndarray], n: int, least: int, most: int | None, noise: float,
-    is_network: bool,
+    is_network: bool, are_points: bool,
 ) -> Choice:  # fmt: skip
     """Look at ever more eigenvalues, which `estimate(count)` gives, until a gap settles it.
 
@@ -125,7 +127,7 @@ def choose_count(
         return Choice(Gaps(np.zeros(limit + 1), limit, noise), [limit], reason, False)
     for reach in [r for r in _REACHES if least < r < limit] + [limit]:
         gaps = Gaps(estimate(min(reach + _FOLLOWING, n)), reach, noise)
-        if count := gaps.edge_of_noise():
+        if count := gaps.edge_of_noise(are_points):
             return Choice(gaps, [count], "the eigenvalues after it are noise", True)
         # Only in a smooth spectrum does a gap tell that no finer clusters follow.
         if gaps.values[-1] < _SMOOTH and gaps.is_clear(reach):

@@ -11,6 +11,8 @@ from hpcspec.parallel.errors import InputError
 from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.rows import Matrix, RowLayout
 
+NOMINAL_CLUSTERS = 10
+"""While the number of clusters is unknown, sizes are judged as if it were this."""
 _MINOR_SHARE = 0.05
 
 

@@ -13,6 +13,7 @@ from hpcspec.cluster.communities.fixed_count import merged_communities
 from hpcspec.cluster.communities.level import Level, looked_up
 from hpcspec.cluster.communities.moves import Rules
 from hpcspec.cluster.communities.search import communities, improved
+from hpcspec.cluster.leftovers import NOMINAL_CLUSTERS
 from hpcspec.core.footprint import GraphPlan, largest, planned
 from hpcspec.core.new_points import LabelsNewRows, RemembersGraph
 from hpcspec.core.options import check_choice, check_count, check_positive
@@ -90,7 +91,8 @@ class ModularityClustering(ClusterMixin, LabelsNewRows, RemembersGraph):
         X, layout = self._checked_input(X, report)
         if k is not None and k > layout.n:
             raise InputError(f"n_clusters={k} is more than the {layout.n} samples")
-        self._divide(*self._merged_graph(X, layout, seed, report, k or 1), seed, report)
+        graph, layout = self._merged_graph(X, layout, seed, report, k or 1, k or NOMINAL_CLUSTERS)
+        self._divide(graph, layout, seed, report)
         self.report_ = report.facts
         return self
 

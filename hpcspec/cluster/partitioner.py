@@ -16,7 +16,12 @@ from hpcspec.cluster.communities.fixed_count import merged_groups
 from hpcspec.cluster.communities.level import Level
 from hpcspec.cluster.communities.moves import Rules
 from hpcspec.cluster.gaps import Choice, choose_count, noise_level
-from hpcspec.cluster.leftovers import adopt_leftovers, components_to_keep, major_components
+from hpcspec.cluster.leftovers import (
+    NOMINAL_CLUSTERS,
+    adopt_leftovers,
+    components_to_keep,
+    major_components,
+)
 from hpcspec.graph.components import Components
 from hpcspec.graph.nearest import nearest_source
 from hpcspec.graph.quality import partition_quality
@@ -30,8 +35,6 @@ from hpcspec.parallel.exchange import reduced
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
 
-# While the number of clusters is unknown, components are judged as if it were this.
-_NOMINAL_CLUSTERS = 10
 _CAPTURED = 0.05
 
 
@@ -92,8 +95,8 @@ class Partitioner:
         return bool(2 * fewest * linked < comm.allreduce(int(lengths.sum())))
 
     def n_major(self, counts: Sequence[int] | None) -> int:
-        k = max(counts) if counts else _NOMINAL_CLUSTERS
-        return major_components(self.components, k, self.graph.layout.n)
+        k = max(counts) if counts else NOMINAL_CLUSTERS
+        return major_components(self.components, k, self.layout.n)
 
     def _core(self, n_kept: int, share: float) -> tuple[Adjacency, np.ndarray, np.ndarray | None]:
         """The graph of the largest components, its vertices' components, and their tau."""
@@ -124,8 +127,10 @@ class Partitioner:
             least_spread=least_spread,
         )  # fmt: skip
         with self.report.stage("choice"):
-            noise = noise_level(core, tau)
-            return choose_count(estimate, core.layout.n, n_kept, most, noise, self.is_network)
+            return choose_count(
+                estimate, core.layout.n, n_kept, most, noise_level(core, tau), self.is_network,
+                are_points=self.features is not None,
+            )  # fmt: skip
 
     def partitions(
         self, counts: Sequence[int], share: float, least_spread: float, are_chosen: bool
@@ -135,9 +140,7 @@ class Partitioner:
         def n_kept_for(k: int) -> int:
             if are_chosen:
                 return min(self.n_major(None), k)
-            return components_to_keep(
-                self.components, k, self.graph.layout.n, spare_minor=not share
-            )
+            return components_to_keep(self.components, k, self.layout.n, spare_minor=not share)
 
         for n_kept, group in groupby(sorted(counts), n_kept_for):
             core, component, tau = self._core(n_kept, share)

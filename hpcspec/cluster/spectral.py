@@ -11,7 +11,7 @@ from mpi4py import MPI
 
 from hpcspec.cluster.assign import METHODS
 from hpcspec.cluster.gaps import MOST_CLUSTERS
-from hpcspec.cluster.leftovers import remedy_for
+from hpcspec.cluster.leftovers import NOMINAL_CLUSTERS, remedy_for
 from hpcspec.cluster.partitioner import Partition, Partitioner, Settings
 from hpcspec.cluster.regularisation import Attempt, attempt, best_attempt
 from hpcspec.core.footprint import GraphPlan, planned
@@ -87,9 +87,10 @@ class SpectralClustering(ClusterMixin, LabelsNewRows, EmbedsNewRows, RemembersGr
         if counts and max(counts) > layout.n:
             raise InputError(f"n_clusters={max(counts)} is more than the {layout.n} samples")
         most = max(counts) if counts else self.max_clusters or 1
-        graph, layout = self._merged_graph(X, layout, seed, report, most)
+        likely = max(counts) if counts else NOMINAL_CLUSTERS
+        graph, layout = self._merged_graph(X, layout, seed, report, most, likely)
         listed = max(counts) if counts else (self.max_clusters or MOST_CLUSTERS) + 1
-        components = reported_components(graph, listed, report)
+        components = reported_components(graph, listed, report, layout)
         features = None if self.affinity == "precomputed" else X
         partitioner = Partitioner(graph, components, features, layout, settings, report)
         if isinstance(self.regularisation, str):

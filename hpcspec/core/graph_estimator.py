@@ -108,11 +108,13 @@ class GraphEstimator(Estimator):
         return self._merged_graph(X, layout, seed, report, layout.n)[0]
 
     def _merged_graph(
-        self, X: Matrix, layout: RowLayout, seed: int, report: Report, count: int
-    ) -> tuple[Adjacency, RowLayout]:
+        self, X: Matrix, layout: RowLayout, seed: int, report: Report, count: int,
+        n_clusters: int | None = None,
+    ) -> tuple[Adjacency, RowLayout]:  # fmt: skip
         """The graph for `count` clusters or vectors, and the layout to `place` its results with.
 
-        Where copies crowd the neighbours out, they share a vertex. Collective.
+        Where copies crowd the neighbours out, they share a vertex, unless they could well be one of
+        about `n_clusters`. Collective.
         """
         if self.affinity == "precomputed":
             with report.stage("graph"):
@@ -121,7 +123,7 @@ class GraphEstimator(Estimator):
         else:
             neighbours = self._nearest(X, layout, seed, report)
             if count < layout.n and (merged := merged_if_crowded(X, layout, neighbours, count)):
-                return self._graph_of_distinct(X, merged, neighbours, seed, report), merged
+                return self._graph_of_distinct(X, merged, neighbours, n_clusters, seed, report)
             with report.stage("graph"):
                 graph = self._joined(neighbours, report)
                 self._remember(layout.comm, X, neighbours, seed)
@@ -129,10 +131,17 @@ class GraphEstimator(Estimator):
         return graph, layout
 
     def _graph_of_distinct(
-        self, X: Matrix, merged: MergedLayout, crowded: Neighbours, seed: int, report: Report
-    ) -> Adjacency:
-        rows = X[np.flatnonzero(merged.counts)]
-        neighbours = self._nearest(rows, RowLayout.of(merged.comm, rows.shape[0]), seed, report)
+        self, X: Matrix, merged: MergedLayout, crowded: Neighbours, n_clusters: int | None,
+        seed: int, report: Report,
+    ) -> tuple[Adjacency, MergedLayout]:  # fmt: skip
+        def search(counts: np.ndarray) -> Neighbours:
+            rows = X[np.flatnonzero(counts)]
+            return self._nearest(rows, RowLayout.of(merged.comm, rows.shape[0]), seed, report)
+
+        neighbours = search(merged.counts)
+        if n_clusters and len(masses := merged.point_masses(neighbours, n_clusters)):
+            merged = merged.with_islands(masses, int(self.n_neighbors), seed)
+            neighbours = search(merged.counts)
         with report.stage("graph"):
             graph = merged.weighted(self._joined(neighbours, report))
             # New rows are searched for among all rows, and judged by the distinct ones' scales.
@@ -140,7 +149,7 @@ class GraphEstimator(Estimator):
             kept = replace(crowded, ids=merged.indices(), squares=merged.place(last, graph.ids))
             self._remember(merged.comm, X, kept, seed)
         report.facts["graph"] = graph_sizes(graph) | {"copies": merged.n - graph.layout.n}
-        return graph
+        return graph, merged
 
     def _nearest(self, X: Matrix, layout: RowLayout, seed: int, report: Report) -> Neighbours:
         with report.stage("neighbors"):
@@ -188,10 +197,16 @@ def graph_sizes(graph: Adjacency) -> dict[str, int]:
     return {"vertices": graph.layout.n, "edges": edges}
 
 
-def reported_components(graph: Adjacency, listed: int, report: Report) -> Components:
-    """The components, of which the facts about the graph then tell. Collective."""
+def reported_components(
+    graph: Adjacency, listed: int, report: Report, layout: RowLayout | None = None
+) -> Components:
+    """The components, of which the facts about the graph then tell. Collective.
+
+    With the input's `layout`, sizes count the rows that were merged away too.
+    """
     with report.stage("graph"):
-        components = Components(graph, max(listed, _SIZES_REPORTED))
+        counts = layout.counts_of(graph.ids) if isinstance(layout, MergedLayout) else None
+        components = Components(graph, max(listed, _SIZES_REPORTED), counts)
     report.facts["graph"].update(
         components=components.count,
         component_sizes=components.sizes[:_SIZES_REPORTED].tolist(),

@@ -71,10 +71,11 @@ def _joined(layout: RowLayout, roots: np.ndarray, links: np.ndarray) -> np.ndarr
 class Components:
     """The components, ranked by size and then by lowest id. Collective.
 
-    Only the `listed` largest are known to every rank, as there may be millions.
+    Only the `listed` largest are known to every rank, as there may be millions. `counts` are the
+    rows that each vertex stands for, which the sizes then count.
     """
 
-    def __init__(self, graph: Adjacency, listed: int) -> None:
+    def __init__(self, graph: Adjacency, listed: int, counts: np.ndarray | None = None) -> None:
         halo, layout = graph.halo, graph.layout
         parent = np.arange(halo.size, dtype=graph.columns.dtype)
         _local_roots(graph.indptr, graph.columns, halo.own.start, parent)
@@ -90,7 +91,8 @@ class Components:
         names, self._component_of_piece = np.unique(self._route.send(heads), return_inverse=True)
         self._n_owned = len(names)
 
-        sizes = self._at_heads(np.add, np.ones(layout.n_local, np.int64), 0)
+        counts = np.ones(layout.n_local, np.int64) if counts is None else counts
+        sizes = np.rint(self._at_heads(np.add, counts, 0)).astype(np.int64)
         first_ids = self._at_heads(np.minimum, graph.ids, np.iinfo(np.int64).max)
         self._first_ids = first_ids
         table = np.column_stack([sizes, first_ids, names])

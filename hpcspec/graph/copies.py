@@ -13,12 +13,17 @@ import numpy as np
 from hpcspec.graph.neighbors import Neighbours
 from hpcspec.graph.signatures import RowFinder, row_signatures
 from hpcspec.linalg.adjacency import Adjacency
-from hpcspec.parallel.exchange import Route, reduced
+from hpcspec.parallel.exchange import Route, all_rows, reduced
+from hpcspec.parallel.random import substream, uniform
 from hpcspec.parallel.rows import Matrix, RowLayout
 
 _CROWDED_SHARE = 0.25
 # With fewer distinct rows for each cluster or neighbour, their islands are the better graph.
 _DISTINCT_PER_COUNT = 2
+# Shares of an average cluster from which a row may be one: anywhere, and if it lies apart.
+_LARGE_SHARE, _APART_SHARE = 0.6, 0.05
+# The peak of a rounded or binary cluster outweighs its neighbours too, but by less.
+_PEAK = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +39,54 @@ class MergedLayout(RowLayout):
         """What is delivered to a row reaches its copies too."""
         return self.fetch(super().place(rows, indices, fill), self.firsts)
 
+    def counts_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.fetch(self.counts, rows)
+
     def weighted(self, graph: Adjacency) -> Adjacency:
         """A graph of the distinct rows, with the input's ids, and heavier where rows repeat.
 
         Counts show where the data is dense. In full, one huge count would make a cluster by itself.
         """
-        distinct = np.flatnonzero(self.counts)
-        table = np.column_stack([self.start + distinct, self.counts[distinct]])
-        ids, counts = RowLayout.of(self.comm, len(distinct)).fetch(table, graph.ids).T
-        return replace(graph.scaled(np.sqrt(counts)), ids=np.ascontiguousarray(ids))
+        ids = self._input_ids(graph.ids)
+        return replace(graph.scaled(np.sqrt(self.counts_of(ids))), ids=ids)
+
+    def _input_ids(self, vertices: np.ndarray) -> np.ndarray:
+        kept = self.start + np.flatnonzero(self.counts)
+        return RowLayout.of(self.comm, len(kept)).fetch(kept, vertices)
+
+    def point_masses(self, distinct: Neighbours, n_clusters: int) -> np.ndarray:
+        """All rows whose copies look like a cluster by themselves, ascending.
+
+        One vertex cannot be that: it has no weight inside, and must list other rows however far.
+        """
+        k, average = distinct.positions.shape[1], self.n / n_clusters
+        least = max(k, _APART_SHARE * average)
+        if not self.comm.allreduce(np.count_nonzero(self.counts > least)):
+            return np.zeros(0, np.int64)
+        ids = self._input_ids(distinct.ids)
+        counts = self.counts_of(ids)
+        heavy = np.flatnonzero(counts > least)
+        table = np.column_stack([counts, distinct.squares[:, -1]])
+        listed = distinct.layout.fetch(table, distinct.positions[heavy].ravel())
+        around, reaches = listed.T.reshape(2, len(heavy), k)
+        own, n_reaching = counts[heavy], (distinct.squares[heavy] <= reaches).sum(axis=1)
+        is_large = (own >= _LARGE_SHARE * average) & (own > _PEAK * k * np.median(around, axis=1))
+        is_apart = (own > 2 * around.sum(axis=1)) & (2 * n_reaching < k)
+        return np.sort(all_rows(self.comm, ids[heavy[is_large | is_apart]]))
+
+    def with_islands(self, masses: np.ndarray, n_neighbors: int, seed: int) -> MergedLayout:
+        """Give each of the `masses` its share of the vertices, and enough to fill their lists."""
+        totals = self.counts_of(masses)
+        merged_share = self.comm.allreduce(np.count_nonzero(self.counts)) / self.n
+        chances = np.maximum(merged_share, 4 * (n_neighbors + 10) / totals)
+        rows = np.flatnonzero(np.isin(self.firsts, masses))
+        draws = uniform(substream(seed, "islands"), self.start + rows, 1)[:, 0]
+        mass = np.searchsorted(masses, self.firsts[rows])
+        is_kept = (draws < chances[mass]) | (self.counts[rows] > 0)
+        vertices = reduced(self.comm, np.bincount(mass[is_kept], minlength=len(masses)))
+        counts = self.counts.astype(np.float64)
+        counts[rows[is_kept]] = (totals / vertices)[mass[is_kept]]
+        return replace(self, counts=counts)
 
 
 def merged_if_crowded(

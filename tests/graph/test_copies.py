@@ -77,3 +77,55 @@ def test_a_few_distinct_rows_stay_islands():
     model = SpectralClustering(30).fit(lopsided(np.random.default_rng(0).random((30, 2))[y]))
     assert gather_rows(model.labels_).tolist() == y.tolist()
     assert "copies" not in model.report_["graph"]
+
+
+def clouds(shares=(0.25, 0.25, 0.25, 0.25), dimensions=3):
+    """Four Gaussians, and each row's centre."""
+    rng = np.random.default_rng(1)
+    y = rng.choice(4, 6000, p=shares)
+    centres = 7 * np.eye(4, dimensions, -1)[y]
+    return centres + rng.normal(size=centres.shape), centres, y
+
+
+@pytest.mark.parametrize(("masses", "dimensions"), [(1, 3), (2, 3), (3, 3), (2, 30)])
+@pytest.mark.parametrize(
+    ("estimator", "count"),
+    [(SpectralClustering, 4), (SpectralClustering, None), (ModularityClustering, 4)],
+)
+def test_a_class_of_one_repeated_row_is_a_cluster(estimator, count, masses, dimensions):
+    X, centres, y = clouds((0.3, 0.2, 0.25, 0.25), dimensions)
+    X[y < masses] = centres[y < masses]
+    model = estimator(count).fit(lopsided(X))
+    labels = gather_rows(model.labels_)
+    assert model.report_["graph"]["copies"] > 0
+    assert adjusted_rand_score(y, labels) > 0.99
+    assert labels.tolist() == estimator(count, comm=MPI.COMM_SELF).fit_predict(X).tolist()
+    assert gather_rows(model.predict(lopsided(X[:50]))).tolist() == labels[:50].tolist()
+
+
+def test_a_small_class_of_one_row_is_a_cluster_if_it_lies_apart():
+    X, _, y = clouds((0.04, 0.32, 0.32, 0.32))
+    X = np.where(y[:, None] == 0, -5, X.round())
+    labels = gather_rows(SpectralClustering(4).fit_predict(lopsided(X)))
+    assert np.array_equal(labels == labels[y.argmin()], y == 0)
+    assert adjusted_rand_score(y, labels) > 0.99
+
+
+def test_a_row_repeated_inside_a_class_stays_in_it():
+    X, centres, y = clouds()
+    X[::10] = centres[::10]
+    labels = gather_rows(SpectralClustering(4).fit_predict(lopsided(X)))
+    assert adjusted_rand_score(y, labels) > 0.99
+
+
+def test_a_component_of_few_distinct_rows_has_the_size_of_all_their_copies():
+    X, _, y = clouds()
+    X[y == 0] = np.resize(X[y == 0][:15] - 50, X[y == 0].shape)
+    model = SpectralClustering(None).fit(lopsided(X))
+    assert (y == 0).sum() in model.report_["graph"]["component_sizes"]
+    assert adjusted_rand_score(y, gather_rows(model.labels_)) > 0.99
+
+
+def test_the_overtones_of_rounded_clouds_are_not_counted():
+    X, _, _ = clouds()
+    assert SpectralClustering(None).fit(lopsided(X.round())).n_clusters_ == 4
