@@ -20,10 +20,11 @@ from hpcspec.graph.copies import MergedLayout, merged_if_crowded
 from hpcspec.graph.neighbors import Neighbours, find_neighbours
 from hpcspec.graph.neighbors.recall import USUAL_RECALL
 from hpcspec.graph.precomputed import SYMMETRISE_RULES, given_graph
-from hpcspec.graph.weights import neighbour_graph
+from hpcspec.graph.weights import Places, neighbour_graph
 from hpcspec.linalg.adjacency import Adjacency
 from hpcspec.linalg.assemble import assemble
 from hpcspec.parallel.errors import InputError
+from hpcspec.parallel.exchange import all_rows
 from hpcspec.parallel.planning import Bytes, Size
 from hpcspec.parallel.report import Report
 from hpcspec.parallel.rows import Matrix, RowLayout
@@ -138,12 +139,16 @@ class GraphEstimator(Estimator):
             rows = X[np.flatnonzero(counts)]
             return self._nearest(rows, RowLayout.of(merged.comm, rows.shape[0]), seed, report)
 
-        neighbours = search(merged.counts)
-        if n_clusters and len(masses := merged.point_masses(neighbours, n_clusters)):
-            merged = merged.with_islands(masses, int(self.n_neighbors), seed)
-            neighbours = search(merged.counts)
+        neighbours, faint = search(merged.counts), None
+        if n_clusters:
+            heavy = merged.heavy_rows(neighbours, n_clusters)
+            if len(masses := np.sort(all_rows(merged.comm, heavy.masses()))):
+                merged = merged.with_islands(masses, int(self.n_neighbors), seed)
+                neighbours = search(merged.counts)
+                heavy = merged.heavy_rows(neighbours, n_clusters)
+            faint = heavy.forced_edges()
         with report.stage("graph"):
-            graph = merged.weighted(self._joined(neighbours, report))
+            graph = merged.weighted(self._joined(neighbours, report, faint))
             # New rows are searched for among all rows, and judged by the distinct ones' scales.
             last = neighbours.squares[:, -1:] * 4.0 ** (neighbours.exponent - crowded.exponent)
             kept = replace(crowded, ids=merged.indices(), squares=merged.place(last, graph.ids))
@@ -158,7 +163,9 @@ class GraphEstimator(Estimator):
                 search=self.neighbor_search, recall=self.recall, seed=seed,
             )  # fmt: skip
 
-    def _joined(self, neighbours: Neighbours, report: Report) -> Adjacency:
+    def _joined(
+        self, neighbours: Neighbours, report: Report, faint: Places | None = None
+    ) -> Adjacency:
         report.facts["neighbors"] = neighbours.facts
         if self.recall is None and neighbours.facts["recall"] < USUAL_RECALL:
             report.warn(
@@ -166,7 +173,7 @@ class GraphEstimator(Estimator):
                 "since these rows are nearly equally far from many others; "
                 f"set recall={USUAL_RECALL} to search longer"
             )
-        return neighbour_graph(neighbours, self.weights, self.gamma)
+        return neighbour_graph(neighbours, self.weights, self.gamma, faint)
 
     def _how_to_connect(self) -> str:
         if self.affinity == "precomputed":

@@ -12,8 +12,9 @@ import numpy as np
 
 from hpcspec.graph.neighbors import Neighbours
 from hpcspec.graph.signatures import RowFinder, row_signatures
+from hpcspec.graph.weights import Places
 from hpcspec.linalg.adjacency import Adjacency
-from hpcspec.parallel.exchange import Route, all_rows, reduced
+from hpcspec.parallel.exchange import Route, reduced
 from hpcspec.parallel.random import substream, uniform
 from hpcspec.parallel.rows import Matrix, RowLayout
 
@@ -24,6 +25,38 @@ _DISTINCT_PER_COUNT = 2
 _LARGE_SHARE, _APART_SHARE = 0.6, 0.05
 # The peak of a rounded or binary cluster outweighs its neighbours too, but by less.
 _PEAK = 4
+
+
+@dataclass(frozen=True, eq=False)
+class HeavyRows:
+    """This rank's distinct rows whose copies are a good part of an average cluster.
+
+    As one vertex, such a row has no weight inside, and must list other rows however far they are.
+    """
+
+    vertices: np.ndarray
+    ids: np.ndarray
+    shares: np.ndarray
+    """Of an average cluster."""
+    around: np.ndarray
+    """The shares of each one's neighbours."""
+    is_far: np.ndarray
+    """Which of those have all their own neighbours nearer."""
+
+    def _are_apart(self, rivals: np.ndarray) -> np.ndarray:
+        return (self.is_far.mean(axis=1) > 0.5) & (self.shares > 2 * rivals.sum(axis=1))
+
+    def masses(self) -> np.ndarray:
+        """The ids of those that look like a cluster by themselves."""
+        typical = self.around.shape[1] * np.median(self.around, axis=1)
+        is_large = (self.shares >= _LARGE_SHARE) & (self.shares > _PEAK * typical)
+        return self.ids[is_large | self._are_apart(self.around)]
+
+    def forced_edges(self) -> Places:
+        """The edges by which a few of them, lying apart, reach the rest."""
+        are_apart = self._are_apart(self.around * self.is_far)
+        rows, places = np.nonzero(self.is_far & are_apart[:, None])
+        return self.vertices[rows], places
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,25 +87,16 @@ class MergedLayout(RowLayout):
         kept = self.start + np.flatnonzero(self.counts)
         return RowLayout.of(self.comm, len(kept)).fetch(kept, vertices)
 
-    def point_masses(self, distinct: Neighbours, n_clusters: int) -> np.ndarray:
-        """All rows whose copies look like a cluster by themselves, ascending.
-
-        One vertex cannot be that: it has no weight inside, and must list other rows however far.
-        """
+    def heavy_rows(self, distinct: Neighbours, n_clusters: int) -> HeavyRows:
         k, average = distinct.positions.shape[1], self.n / n_clusters
-        least = max(k, _APART_SHARE * average)
-        if not self.comm.allreduce(np.count_nonzero(self.counts > least)):
-            return np.zeros(0, np.int64)
         ids = self._input_ids(distinct.ids)
         counts = self.counts_of(ids)
-        heavy = np.flatnonzero(counts > least)
+        heavy = np.flatnonzero(counts > max(k, _APART_SHARE * average))
         table = np.column_stack([counts, distinct.squares[:, -1]])
         listed = distinct.layout.fetch(table, distinct.positions[heavy].ravel())
         around, reaches = listed.T.reshape(2, len(heavy), k)
-        own, n_reaching = counts[heavy], (distinct.squares[heavy] <= reaches).sum(axis=1)
-        is_large = (own >= _LARGE_SHARE * average) & (own > _PEAK * k * np.median(around, axis=1))
-        is_apart = (own > 2 * around.sum(axis=1)) & (2 * n_reaching < k)
-        return np.sort(all_rows(self.comm, ids[heavy[is_large | is_apart]]))
+        is_far = distinct.squares[heavy] > reaches
+        return HeavyRows(heavy, ids[heavy], counts[heavy] / average, around / average, is_far)
 
     def with_islands(self, masses: np.ndarray, n_neighbors: int, seed: int) -> MergedLayout:
         """Give each of the `masses` its share of the vertices, and enough to fill their lists."""

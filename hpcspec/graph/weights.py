@@ -20,6 +20,9 @@ _STEEP_NEIGHBOURS, _STEEPNESS, _LEAST_SHARE_OF_SCALE = 3, 5.0, 0.25
 # Copies must not cut themselves off by their weight, nor sparse rows by their lack of it.
 _STEEP_EXPONENTS = (2.5, 14.5)
 
+Places = tuple[np.ndarray, np.ndarray]
+"""Rows, and places in their lists of neighbours."""
+
 
 def _decay(squares: np.ndarray, widths: np.ndarray | float) -> np.ndarray:
     with np.errstate(over="ignore"):
@@ -163,13 +166,22 @@ def directed_graph(neighbours: Neighbours, weights: np.ndarray) -> Adjacency:
     return Adjacency(Halo(layout, columns), indptr, merged, neighbours.ids, neighbours.is_spatial)
 
 
-def neighbour_graph(neighbours: Neighbours, weights: str, gamma: float | None) -> Adjacency:
-    """Join neighbours, at half weight where only one lists the other. Collective."""
+def neighbour_graph(
+    neighbours: Neighbours, weights: str, gamma: float | None, faint: Places | None = None
+) -> Adjacency:
+    """Join neighbours, at half weight where only one lists the other. Collective.
+
+    The `faint` edges weigh no more than an outlier's.
+    """
     if weights == "local":
-        return directed_graph(neighbours, _local_weights(neighbours))
-    if weights == "gaussian":
-        return directed_graph(neighbours, _gaussian_weights(neighbours, gamma))
-    return directed_graph(neighbours, np.ones_like(neighbours.squares))
+        listed = _local_weights(neighbours)
+    elif weights == "gaussian":
+        listed = _gaussian_weights(neighbours, gamma)
+    else:
+        listed = np.ones_like(neighbours.squares)
+    if faint:
+        listed[faint] = np.minimum(listed[faint], np.exp(-_LARGEST_LOCAL_EXPONENT))
+    return directed_graph(neighbours, listed)
 
 
 def steep_graph(neighbours: Neighbours) -> Adjacency:

@@ -103,6 +103,14 @@ def test_a_class_of_one_repeated_row_is_a_cluster(estimator, count, masses, dime
     assert gather_rows(model.predict(lopsided(X[:50]))).tolist() == labels[:50].tolist()
 
 
+@pytest.mark.parametrize("distinct", [2, 3, 4])
+def test_a_class_of_a_few_repeated_rows_is_one_cluster(distinct):
+    X, _, y = clouds()
+    X[y == 0] = np.resize(X[y == 0][:distinct] / 4, X[y == 0].shape)
+    labels = gather_rows(SpectralClustering(4).fit_predict(lopsided(X)))
+    assert adjusted_rand_score(y, labels) > 0.99
+
+
 def test_a_small_class_of_one_row_is_a_cluster_if_it_lies_apart():
     X, _, y = clouds((0.04, 0.32, 0.32, 0.32))
     X = np.where(y[:, None] == 0, -5, X.round())
