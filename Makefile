@@ -14,16 +14,20 @@ PYTEST = -m pytest --with-mpi -q --color=no
 
 env: $(ENV_DIR)/.ready
 
+# Without compileall, a Python that may not write bytecode compiles its imports at every start.
 $(ENV_DIR)/.ready: environment.yml setup.cfg
 	python3 -m venv .boot
 	.boot/bin/python -m pip install --quiet py-rattler==0.30.0 pyyaml
 	.boot/bin/python tools/bootstrap.py environment.yml $(ENV_DIR) $(MPI)
 	$(ENV_DIR)/bin/python -m pip install --quiet --root-user-action=ignore --no-deps --no-build-isolation -e .
+	-$(ENV_DIR)/bin/python -m compileall -qq -j0 hpcspec $(ENV_DIR)/lib/python3.??/site-packages
 	tools/local-mpi.sh $(ENV_DIR)/bin/python tools/compile_kernels.py
 	touch $@
 
 demo: $(ENV)
 	$(LOCAL) $(MPIEXEC) -n 2 "$(PYTHON)" examples/demo.py demo.png
+
+test test-cluster: export PYTHONDONTWRITEBYTECODE =
 
 test: $(ENV)
 	$(LOCAL) "$(PYTHON)" $(PYTEST) $(TESTS)

@@ -28,9 +28,12 @@ def search(X, k, comm=None, split=local_rows, **options):
     return ids[gather_rows(found.positions, comm)][order], squares, found.facts
 
 
-def recall_of(squares, X, metric="sqeuclidean"):
-    limits = true_neighbours(X, squares.shape[1], metric)[1][:, -1:]
-    return (squares <= limits * (2 if metric == "cosine" else 1) * (1 + 1e-5)).mean()
+def recall_of(squares, X):
+    """Each rank checks a share of the rows against all distances."""
+    world, k = enter(None), squares.shape[1]
+    mine = slice(world.rank, None, world.size)
+    limits = np.partition(cdist(X[mine], X, "sqeuclidean"), k)[:, [k]]  # The row itself is first.
+    return world.allreduce((squares[mine] <= limits * (1 + 1e-5)).sum()) / squares.size
 
 
 @given(
