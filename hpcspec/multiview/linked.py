@@ -28,7 +28,7 @@ from hpcspec.parallel.rows import Matrix, RowLayout
 _LANDMARKS, _LANDMARKS_PER_CLUSTER = 200_000, 200
 _LANDMARK_REACH = 0.6
 _LINKS = 10
-_CHUNK_ROWS = 1 << 16
+_CHUNK_ROWS = 1 << 15
 
 
 def _usual_landmarks(k: int) -> int:
@@ -104,7 +104,9 @@ class LinkedViews(LabelsNewRows, EmbedsNewRows, MultiViewEstimator):
             return held / ranks + fit
         # Every rank gets a copy of the landmarks, and an index of them.
         copies = between(2, 4) * held * share + between(8 * k, 200 + 8 * k) * n * share
-        links = (between(40, 60) * _LINKS * len(spaces) + held / n) * min(n / ranks, _CHUNK_ROWS)
+        search = between(800, 1800)  # For each new row, in one space at a time.
+        new_row = search + between(40, 60) * _LINKS * len(spaces) + held / n
+        links = new_row * min(n / ranks, _CHUNK_ROWS)
         extension = copies + links + between(16 + 4 * k, 40 + 8 * k) * n / ranks
         return held * (1 + share) / ranks + largest(fit, extension)
 
