@@ -91,10 +91,10 @@ class TraceEstimator(TransformerMixin, Estimator):
         if ranks > 1 and name in _GROUPING_PENCILS:  # The rows of a class travel to one rank.
             moved = 8 * order * rows if self.kernel else size.nbytes / ranks
             pencil = pencil + between(1.5, 3) * moved
-        stages = [pencil + 60 * rows, (between(16, 24) * width + between(40, 140)) * rows]
+        stages = [pencil + 60 * rows, (between(8, 24) * width + between(60, 140)) * rows]
         if isinstance(self, GraphEstimator) and PENCILS[name].needs_graph:
             graph = self._graph_plan(size, ranks)
-            weighed = between(min(130e6, 1000 * size.rows), 180e6) + 200 * graph.ghosts
+            weighed = between(0, 180e6) + 200 * graph.ghosts
             stages += [graph.making, graph.in_input_order() + pencil + weighed]
         return held + largest(*stages)
 

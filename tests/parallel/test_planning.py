@@ -84,6 +84,21 @@ def test_the_estimates_lie_about_the_peak_and_a_doubt_is_a_warning(leave):
     assert 0.6 * usual < peak < most
 
 
+@pytest.mark.parametrize(
+    "model", [hpcspec.AMGL(4, n_landmarks=10_000), hpcspec.PCA(16), hpcspec.LPP(4)], ids=repr
+)
+def test_the_estimates_lie_about_the_peaks_of_other_families(model):
+    views, _ = datasets.make_views(50_000, n_clusters=4, n_features=(8, 16))
+    X = views if hasattr(model, "_first_views") else views[1]
+    sizes = [Size(*part.shape, part.itemsize) for part in (views if X is views else [X])]
+    usual, most = model.fit(X)._working_bytes(sizes, 1)
+    tracemalloc.start()
+    model.fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0.6 * usual < peak < most
+
+
 def test_a_command_is_refused_by_the_header_of_its_input(tmp_path):
     with h5py.File(tmp_path / "huge.h5", "w") as file:
         file.create_dataset("X", (10**11, 50), np.float32, chunks=(1000, 50))
