@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -34,11 +35,22 @@ def _messages(array: np.ndarray) -> Iterator[np.ndarray]:
     return _pieces(array.reshape(-1).view(np.uint8))
 
 
-def transfer(comm: MPI.Comm, sends: Transfers, receives: Transfers) -> None:
-    """Send and fill the (rank, contiguous array) pairs. Only the ranks named take part."""
+def transfer(comm: MPI.Comm, sends: Transfers, receives: Transfers, room: float = math.inf) -> None:
+    """Send and fill the (rank, contiguous array) pairs. Only the ranks named take part.
+
+    The next of `sends` is not asked for while more than `room` bytes are on their way.
+    """
+    # All receives come first, so that a wait for a send cannot deadlock.
     requests = [comm.Irecv(part, rank) for rank, array in receives for part in _messages(array)]
-    requests += [comm.Isend(part, rank) for rank, array in sends for part in _messages(array)]
-    MPI.Request.Waitall(requests)
+    leaving: deque[tuple[MPI.Request, int]] = deque()
+    for rank, array in sends:
+        leaving.extend((comm.Isend(part, rank), len(part)) for part in _messages(array))
+        room -= array.nbytes
+        while room < 0:
+            request, size = leaving.popleft()
+            MPI.Request.Waitall([request])
+            room += size
+    MPI.Request.Waitall(requests + [request for request, _ in leaving])
 
 
 def _runs(array: np.ndarray, counts: np.ndarray) -> list[tuple[int, np.ndarray]]:

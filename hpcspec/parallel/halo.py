@@ -13,6 +13,8 @@ from hpcspec.parallel.simd import count_ones
 
 # Beyond this share of a rank's rows, taking them all costs less than picking them out.
 _TAKE_ALL_SHARE = 0.85
+# Copies for all other ranks at once could be as large as the ghosts, so they leave in turn.
+_LEAST_SENDING_BYTES = 1 << 22
 
 
 @kernel
@@ -112,12 +114,15 @@ class Halo:
 
     def update(self, extended: np.ndarray) -> None:
         """Refresh the ghost rows of `extended` from their owners."""
-        own = extended[self.own]
-        sends = [
+        own, comm = extended[self.own], self.layout.comm
+        # Each rank starts with the next one, so that they do not all send to the same.
+        in_turn = sorted(self._outgoing, key=lambda pair: (pair[0] - comm.rank) % comm.size)
+        sends = (
             (rank, own if isinstance(rows, slice) else own.take(rows, axis=0))
-            for rank, rows in self._outgoing
-        ]
-        transfer(self.layout.comm, sends, [(rank, extended[run]) for rank, run in self._incoming])
+            for rank, rows in in_turn
+        )
+        receives = [(rank, extended[run]) for rank, run in self._incoming]
+        transfer(comm, sends, receives, max(2 * own.nbytes, _LEAST_SENDING_BYTES))
 
     def extend(self, rows: np.ndarray) -> np.ndarray:
         """A new extended array around this rank's `rows`."""

@@ -123,3 +123,17 @@ def test_no_rank_holds_the_whole_file(narrow, mpi_tmp_path, monkeypatch, name):
     assert_same(rows, local_rows(whole))
     assert SIZES.pop("bcast") < 1 << 17  # The first lines of a table, which tell its form.
     assert peak < 2.2 * alone / narrow.size  # Entries on their way to a rank are held twice.
+
+
+@pytest.mark.mpi
+def test_a_transfer_holds_no_more_than_its_room_of_what_it_sends(comm):
+    size, rounds = 1 << 18, 8
+    ranks = rounds * list(range(comm.size))
+    received = np.zeros((len(ranks), size), np.uint8)
+    sends = ((rank, np.full(size, comm.rank + 1, np.uint8)) for rank in ranks)
+    tracemalloc.start()
+    exchange.transfer(comm, sends, zip(ranks, received, strict=True), room=2 * size)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (received == np.array(ranks)[:, None] + 1).all()
+    assert peak < 4 * size
