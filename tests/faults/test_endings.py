@@ -96,3 +96,17 @@ hpcspec.eigenpairs_in_interval(
 """
     job = ended(2, script)
     assert (job.returncode, job.stderr.count("ZeroDivisionError")) == (1, 1), job.stderr
+
+
+def test_a_command_that_fails_on_one_rank_before_mpi_starts_ends_the_job():
+    script = """
+import sys, time
+from hpcspec.cli import launcher, main
+if launcher.is_first_launched():
+    sys.modules["hpcspec.cli.parser"] = None
+else:
+    time.sleep(0.1)
+main(["info", "missing.npy"])
+"""
+    job = launch(2, "-c", script, timeout=30)
+    assert (job.returncode, job.stderr.count("hpcspec.cli.parser halted")) == (1, 1), job.stderr
