@@ -20,7 +20,8 @@ _HEADER_BYTES = 16
 _index_and_size = struct.Struct("<H6xQ").unpack_from
 # Objects of up to 64 bytes, over which Python would step several times more slowly.
 _SHORT = (rb"[\x%02x-\x%02x]\0{7}.{%d}" % (size - 7, size, size) for size in range(8, 65, 8))
-_past_short_objects = re.compile(rb"(?s)(?:(?!\0\0).{8}(?:%b))*+" % b"|".join(_SHORT)).match
+# The bound limits the matcher's stack. Early Pythons 3.11 end a possessive repeat at a wrong place.
+_past_short_objects = re.compile(rb"(?s)(?:(?!\0\0).{8}(?:%b)){0,1000}" % b"|".join(_SHORT)).match
 
 
 class _HeapCheckingFile(io.FileIO):
